@@ -1,0 +1,74 @@
+"""Writing files without losing any, and the version stamp on the ones that are read back."""
+
+import contextlib
+import dataclasses
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mmface_jax.errors import UserError
+
+FORMAT = 1
+"""The version of runs, exported models and prepared data."""
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replaces `path` in one move, so that a kill leaves the old text or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, default=dataclasses.asdict) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+
+def write_manifest(path: Path, value: dict[str, Any]) -> None:
+    write_json(path, {**value, "format": FORMAT})
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    manifest = read_json(path)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+        raise UserError(f"{path} was not written by mmface.")
+    if manifest["format"] > FORMAT:
+        raise UserError(
+            f"{path} has format {manifest['format']}, and this mmface reads up to {FORMAT}. "
+            "Upgrade mmface_jax."
+        )
+    return manifest
+
+
+def claim(paths: Iterable[Path], force: bool) -> None:
+    """Refuses, before anything is written, to overwrite any of `paths`, and makes their folders."""
+    paths = list(paths)
+    taken = [path for path in paths if path.exists()]
+    if taken and not force:
+        raise UserError(f"{taken[0]} already exists. Choose another --out, or add --force.")
+    for folder in {path.parent for path in paths}:
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+@contextlib.contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """A hidden folder to fill, which takes the place of `folder` only if the block succeeds."""
+    folder = folder.resolve()
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if folder.exists():
+            shutil.rmtree(folder)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -1,0 +1,56 @@
+"""An exported model: `model.json` and `model.safetensors`. It holds no code and no real face."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+
+from mmface_jax import files
+from mmface_jax.conditions import LabelPool
+from mmface_jax.domain import Domain
+from mmface_jax.errors import UserError
+
+MANIFEST, WEIGHTS = "model.json", "model.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFile:
+    """A trained generator, with what is needed to use it.
+
+    Attributes:
+        config: The training config, without the data's location.
+        pool: The training labels, from which unstated conditions are drawn.
+        alpha: How far the newest block had faded in.
+        arrays: The generator's variables, by dotted name.
+    """
+
+    config: dict[str, Any]
+    domain: Domain
+    pool: LabelPool
+    step: int
+    resolution: int
+    alpha: float
+    arrays: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        manifest = files.read_manifest(folder / MANIFEST)
+        try:
+            arrays = safetensors.numpy.load_file(folder / WEIGHTS)
+            pool = LabelPool(arrays.pop("labels.rows"), arrays.pop("labels.counts"))
+            facts = {key: manifest[key] for key in ("config", "step", "resolution", "alpha")}
+            return cls(
+                domain=Domain.from_json(manifest["domain"]), pool=pool, arrays=arrays, **facts
+            )
+        except (OSError, KeyError, safetensors.SafetensorError) as error:
+            raise UserError(f"{folder} is damaged ({error!r}). Copy or export it again.") from None
+
+    def write(self, folder: Path, force: bool = False) -> None:
+        files.claim([folder / MANIFEST, folder / WEIGHTS], force)
+        arrays = {**self.arrays, "labels.rows": self.pool.rows, "labels.counts": self.pool.counts}
+        contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        (folder / WEIGHTS).write_bytes(safetensors.numpy.save(contiguous))
+        keys = ("step", "resolution", "alpha", "domain", "config")
+        files.write_manifest(folder / MANIFEST, {key: getattr(self, key) for key in keys})

@@ -1,0 +1,51 @@
+"""How programs are compiled and given memory."""
+
+import ctypes
+import functools
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+# Measured per JAX release, since XLA rejects an option that it does not know.
+_CPU_OPTIONS: dict[tuple[int, ...], dict[str, Any]] = {
+    (0, 10): {
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        "xla_cpu_use_fusion_emitters": False,
+    },
+}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def cache_folder() -> Path:
+    """Where results that can be recomputed are kept."""
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("MMFACE_CACHE") or base / "mmface")
+
+
+@functools.cache
+def configure() -> None:
+    """Keeps compiled programs on disk, and freed memory in the process.
+
+    XLA allocates a step's scratch memory afresh on every call. By default glibc hands such large
+    blocks straight back to the kernel, and faulting them in again costs more than some layers.
+    It works best before JAX has started its threads.
+    """
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` with the compiler options that suit the backend. It cannot be nested."""
+    configure()
+    tuned = _CPU_OPTIONS.get(jax.__version_info__[:2]) if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=tuned, **options)

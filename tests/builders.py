@@ -1,0 +1,86 @@
+"""Small data sets and configs for tests."""
+
+import numpy as np
+from PIL import Image
+
+import mmface_jax
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(path, **options)
+    return path
+
+
+def shade(level, size=(16, 16)):
+    """A flat colour whose red channel says which image it is."""
+    return np.full((*size, 3), (level, 90, 200), np.uint8)
+
+
+def toy_folder(folder, count=40):
+    """Noise whose top half is bright when Smiling."""
+    rng = np.random.default_rng(0)
+    lines = ["file,Smiling,Male,age"]
+    for i in range(count):
+        pixels = rng.integers(20, 100, (16, 16, 3), dtype=np.uint8)
+        pixels[:8] += np.uint8(140 * (i % 2))
+        save(folder / "images" / f"{i:03d}.png", pixels)
+        lines.append(f"images/{i:03d}.png,{i % 2},{i // 2 % 2},{(10, 25, 45)[i % 3]}")
+    (folder / "labels.csv").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+TINY = {
+    "width": 0.01, "latent_size": 8, "batch_size": 4, "start_resolution": 4, "resolution": 8,
+    "steps": 16, "stage_weights": (1,) * 7, "fade": 0.75, "penalty_every": 1, "log_every": 1,
+    "checkpoint_every": 2, "sample_every": 100, "score.metric": "none", "data.align": "no",
+}  # fmt: skip
+
+
+def tiny_config(data, base="custom", **changes):
+    """Two stages of eight steps. Steps 8 to 14 fade in."""
+    config = mmface_jax.load_config(base)
+    config.update_from_flattened_dict({**TINY, "data.path": str(data), **changes})
+    return config
+
+
+def random_batch(domain, size, count=4, seed=0):
+    from mmface_jax.data.batch import Batch
+
+    rng = np.random.default_rng(seed)
+    highs = [2] * len(domain.schema.attributes) + [len(g.values) for g in domain.schema.groups]
+    shape = (count, size, size)
+    return Batch(
+        tuple(
+            rng.integers(256, size=(*shape, m.channels), dtype=np.uint8) for m in domain.modalities
+        ),
+        rng.integers(-1, highs, (count, len(domain.modalities), len(highs)), dtype=np.int8),
+        rng.integers(highs, size=(count, len(highs)), dtype=np.int8),
+        rng.integers(2**32, size=(count, 2), dtype=np.uint32),
+    )
+
+
+def small_domain():
+    from mmface_jax.conditions import AGE, Schema
+    from mmface_jax.domain import Domain, Modality
+
+    modalities = Modality("visible", 3), Modality("sketch", 1)
+    return Domain(Schema(("Smiling", "Male"), (AGE,)), modalities)
+
+
+def random_state(method, seed=0):
+    """Much quicker than compiling the initialisers, and the biases are not zero."""
+    import jax
+
+    from mmface_jax.training.state import outline
+
+    rng = np.random.default_rng(seed)
+    shapes = outline(method)
+    ones = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)
+
+    def draw(x):
+        values = rng.standard_normal(x.shape) if x.ndim > 1 else rng.uniform(0.1, 0.3, x.shape)
+        return np.asarray(values, x.dtype)
+
+    return ones._replace(networks=jax.tree.map(draw, shapes.networks))
