@@ -1,0 +1,100 @@
+"""Stride-1 convolutions of [n, height, width, channels], with the CPU's fast paths."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mmface_jax.layers import winograd
+from mmface_jax.layers.resampling import upsample
+
+# Which of a 3-tap kernel's taps fall on each of two source pixels, for odd and even outputs.
+_PHASES = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
+
+
+def convolve(x: jax.Array, kernel: jax.Array, padding: int = 1) -> jax.Array:
+    """Convolution by a [size, size, in, out] kernel."""
+    on_cpu = jax.default_backend() == "cpu" and x.dtype == jnp.float32
+    return (_on_cpu if on_cpu else _plain)(x, kernel, padding)
+
+
+def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`convolve(upsample(x), kernel)` for a 3×3 kernel, in up to 2.25 times fewer operations.
+
+    A 3×3 window on repeated pixels covers only 2×2 distinct ones. So one 2×2 convolution at the
+    small size yields all four output phases, which are then interleaved.
+    """
+    count, height, width, inputs = x.shape
+    if height < 8:  # The border and the larger kernel would outweigh the saving.
+        return convolve(upsample(x), kernel)
+    phases = _PHASES.astype(kernel.dtype)
+    merged = jnp.einsum("aiu,bjv,uvco->ijcabo", phases, phases, kernel)
+    y = convolve(x, merged.reshape(2, 2, inputs, -1))
+    y = y.reshape(count, height + 1, width + 1, 2, 2, -1).swapaxes(2, 3)
+    return y.reshape(count, 2 * height + 2, 2 * width + 2, -1)[:, 1:-1, 1:-1]
+
+
+def _plain(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    return jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _suits_winograd(x: jax.Array, size: int, outputs: int, padding: int) -> bool:
+    """Its transforms pay off only with many channels and pixels, and grow with the image."""
+    count, height, width, inputs = x.shape
+    return (
+        (size, padding) == (3, 1)
+        and min(inputs, outputs) >= 128
+        and height == width in (4, 8, 16)
+        and count * height * width >= 1024
+    )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _on_cpu(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    if _suits_winograd(x, len(kernel), kernel.shape[-1], padding):
+        return winograd.convolve(x, kernel)
+    return _plain(x, kernel, padding)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _kernel_gradient(x: jax.Array, dy: jax.Array, padding: int) -> jax.Array:
+    count, height, width, inputs = x.shape
+    size = height + 2 * padding - dy.shape[1] + 1
+    if _suits_winograd(x, size, dy.shape[-1], padding):
+        return winograd.kernel_gradient(x, dy)
+    if dy.shape[1] > height:
+        # XLA would swap the operands itself, into a form that runs some 30 times slower.
+        return _mirror(_kernel_gradient(dy, x, size - 1 - padding))
+    # A product with the identity moves channels to the front much faster than a transpose does.
+    pixels = x.transpose(1, 2, 0, 3).reshape(-1, inputs)
+    planes = jnp.einsum("dc,pc->dp", jnp.eye(inputs), pixels).reshape(inputs, height, width, count)
+    return _plain(planes, dy.transpose(1, 2, 0, 3), padding).transpose(1, 2, 0, 3)
+
+
+def _input_gradient(dy: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    return _on_cpu(dy, _mirror(kernel), len(kernel) - 1 - padding)
+
+
+def _mirror(kernel: jax.Array) -> jax.Array:
+    return kernel[::-1, ::-1].swapaxes(2, 3)
+
+
+# The three functions are each other's derivatives, so the second derivative in a gradient
+# penalty stays on the fast paths too.
+_on_cpu.defvjp(
+    lambda x, kernel, padding: (_on_cpu(x, kernel, padding), (x, kernel)),
+    lambda padding, saved, dy: (
+        _input_gradient(dy, saved[1], padding),
+        _kernel_gradient(saved[0], dy, padding),
+    ),
+)
+_kernel_gradient.defvjp(
+    lambda x, dy, padding: (_kernel_gradient(x, dy, padding), (x, dy)),
+    lambda padding, saved, kernel: (
+        _input_gradient(saved[1], kernel, padding),
+        _on_cpu(saved[0], kernel, padding),
+    ),
+)

@@ -1,0 +1,96 @@
+"""Each fast path against the plain operation, up to the second derivative."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mmface_jax.layers import convolution, spectral
+from mmface_jax.layers.activation import Activate
+from mmface_jax.layers.deviation import append_deviation
+from mmface_jax.layers.resampling import downsample, upsample
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def plain_convolve(x, kernel):
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+
+
+def plain_upsample(x):
+    return x.repeat(2, 1).repeat(2, 2)
+
+
+def assert_same_to_second_order(fast, plain, *inputs):
+    def derivatives(function):
+        def slopes(*inputs):
+            return jax.grad(lambda *a: jnp.sin(function(*a)).sum(), range(len(inputs)))(*inputs)
+
+        def penalty(*inputs):
+            return sum(jnp.square(slope).sum() for slope in slopes(*inputs))
+
+        second = jax.grad(penalty, range(len(inputs)))
+        return jax.jit(lambda *a: [function(*a), *slopes(*a), *second(*a)])(*inputs)
+
+    for ours, theirs in zip(derivatives(fast), derivatives(plain), strict=True):
+        assert np.abs(ours - theirs).max() < 3e-4 * np.abs(theirs).max()
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "winograd"),
+    [((3, 6, 10, 5), 7, False), ((4, 16, 16, 128), 136, True), ((64, 4, 4, 129), 128, True)],
+)
+def test_convolution(shape, outputs, winograd):
+    x, kernel = normal(*shape), normal(3, 3, shape[-1], outputs) / (3 * shape[-1] ** 0.5)
+    assert convolution._suits_winograd(x, 3, outputs, 1) == winograd
+    assert_same_to_second_order(convolution.convolve, plain_convolve, x, kernel)
+
+
+def test_upsampling_convolution():
+    assert_same_to_second_order(
+        convolution.upsample_and_convolve,
+        lambda x, kernel: plain_convolve(plain_upsample(x), kernel),
+        normal(2, 8, 8, 5),
+        normal(3, 3, 5, 6) / 6,
+    )
+
+
+@pytest.mark.parametrize("taps", [(1, 7), (7, 1)])
+def test_spectral_convolution(taps):
+    x, kernel = normal(2, 17, 12, 3), normal(*taps, 3, 4)
+    np.testing.assert_allclose(spectral.convolve(x, kernel), plain_convolve(x, kernel), atol=1e-4)
+
+
+def test_resampling():
+    x = normal(2, 4, 6, 3)
+    assert_same_to_second_order(upsample, plain_upsample, x)
+    assert_same_to_second_order(downsample, lambda x: x.reshape(2, 2, 2, 3, 2, 3).mean((2, 4)), x)
+
+
+def test_equalisation_is_equation_2():
+    def plain(x):
+        x = jax.nn.leaky_relu(x, 0.2)
+        return x / jnp.sqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-8)
+
+    assert_same_to_second_order(
+        lambda x: Activate("feature").apply({}, x), plain, normal(2, 4, 4, 8)
+    )
+
+
+@pytest.mark.parametrize(("kind", "axes"), [("batch", (0, 2, 3)), ("instance", (2, 3))])
+def test_normalisation_keeps_real_and_generated_apart(kind, axes):
+    x = normal(4, 2, 4, 4, 3) + np.float32([1, 9])[:, None, None, None]
+    y, _ = Activate(kind).init_with_output(jax.random.key(0), x)
+    np.testing.assert_allclose(y.mean(axes), 0, atol=1e-3)
+    np.testing.assert_allclose(y.std(axes), 1, atol=1e-2)
+
+
+def test_deviation_sees_a_collapsed_group():
+    x = normal(8, 2, 4, 4, 3)
+    x[:, 1] = x[0, 1]
+    channel = append_deviation(x)[..., -1]
+    assert channel[:, 0].min() > 0.5
+    assert channel[:, 1].max() < 1e-3
