@@ -1,0 +1,1 @@
+"""Sources, labels, the prepared store and the sampler."""

@@ -1,0 +1,140 @@
+"""Everything that is known about a source's images before any of them is opened."""
+
+import collections
+import dataclasses
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mmface_jax.conditions import Schema, fold
+from mmface_jax.data.findings import Findings
+from mmface_jax.data.labels import read_labels
+from mmface_jax.data.options import Options, listed
+from mmface_jax.data.sources.listing import IDENTITY, Listing
+from mmface_jax.data.tree import without_suffix
+from mmface_jax.errors import UserError
+from mmface_jax.tables import Table
+
+VISIBLE = "visible"
+_EYES = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y")
+_BOX = ("x_min", "y_min", "x_max", "y_max")
+_SPLITS = {"train": False, "training": False, "": False} | dict.fromkeys(
+    ("test", "testing", "val", "valid", "validation"), True
+)
+
+
+class Entry(NamedTuple):
+    """One image. `eyes` and `box` are in pixels of the upright picture, if the table has them."""
+
+    files: tuple[str, ...]
+    labels: np.ndarray
+    subject: int
+    test: bool
+    eyes: np.ndarray | None
+    box: np.ndarray | None
+
+
+@dataclasses.dataclass
+class Catalogue:
+    schema: Schema
+    modalities: dict[str, list[Entry]]
+
+
+def _modalities(table: Table, options: Options) -> tuple[list[str], list[str]]:
+    """Each row's modality, and the modalities to keep, in order."""
+    cells = table.get("modality") or [VISIBLE] * len(table)
+    names = {cell: re.sub(r"\s+", "_", cell.lower()) for cell in {*cells}}
+    for cell, name in names.items():
+        if not re.fullmatch(r"\w[\w-]{0,39}", name):  # It becomes part of file names.
+            raise UserError(
+                f"{table.where([cells.index(cell)])}: the modality is '{cell}'. "
+                "Give every row a short name of letters and digits, such as visible or nir."
+            )
+    present = {fold(name): name for name in sorted(names.values(), key=lambda n: (n != VISIBLE, n))}
+    for name in listed(options.modalities):
+        if fold(name) not in present:
+            raise UserError(
+                f"The data has no '{name}' sub-folder or modality. "
+                f"It has: {', '.join(present.values())}."
+            )
+    chosen = dict.fromkeys(present[fold(name)] for name in listed(options.modalities) or present)
+    return [present[fold(names[cell])] for cell in cells], list(chosen)
+
+
+def _coordinates(table: Table, headings: Sequence[str]) -> list[np.ndarray | None]:
+    columns = [table.get(heading) for heading in headings]
+    if not any(columns):
+        return [None] * len(table)
+    if not all(columns):
+        raise UserError(f"The table must have all of {', '.join(headings)}, or none.")
+    result: list[np.ndarray | None] = []
+    for row, cells in enumerate(zip(*filter(None, columns), strict=True)):
+        try:
+            values = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
+        except ValueError:
+            raise UserError(
+                f"{table.where([row])}: {', '.join(headings)} must be numbers."
+            ) from None
+        result.append(values if np.isfinite(values).all() else None)
+    return result
+
+
+def _subjects(listing: Listing, modalities: Sequence[str]) -> list[str]:
+    """Without an identity, images are of one person if only their modality's folder differs."""
+    identities = listing.table.get(*IDENTITY) or [""] * len(modalities)
+    return [
+        identity.casefold()
+        or "/" + re.sub(rf"(^|/){modality}/", r"\1", without_suffix(files[0]).lower())
+        for identity, files, modality in zip(identities, listing.files, modalities, strict=True)
+    ]
+
+
+def _held_out(table: Table, subjects: Sequence[str], fraction: float) -> list[bool]:
+    if cells := table.get("split"):
+        if unknown := [row for row, cell in enumerate(cells) if cell.lower() not in _SPLITS]:
+            raise UserError(
+                f"{table.where(unknown)}: split is '{cells[unknown[0]]}'. Write train or test."
+            )
+        if any(given := [_SPLITS[cell.lower()] for cell in cells]):
+            return given
+    # Ordering people by a hash makes the split independent of the rows' order and the run's seed.
+    sizes = collections.Counter(subjects)
+    room, chosen = fraction * len(subjects), set()
+    for subject in sorted(sizes, key=lambda name: hashlib.sha256(ascii(name).encode()).digest()):
+        if sizes[subject] <= room:
+            room -= sizes[subject]
+            chosen.add(subject)
+    return [subject in chosen for subject in subjects]
+
+
+def catalogue(listing: Listing, options: Options, findings: Findings) -> Catalogue:
+    table = listing.table
+    special = (table.find(name) for name in ("modality", "split", *IDENTITY, *_EYES, *_BOX))
+    schema, labels = read_labels(table, options, list(filter(None, special)), findings)
+    modalities, chosen = _modalities(table, options)
+    subjects = _subjects(listing, modalities)
+    numbers = {subject: number for number, subject in enumerate(dict.fromkeys(subjects))}
+    test = _held_out(table, subjects, options.test_fraction)
+    eyes, boxes = _coordinates(table, _EYES), _coordinates(table, _BOX)
+
+    entries: dict[str, list[Entry]] = {name: [] for name in chosen}
+    first_rows: dict[tuple[str, ...], int] = {}
+    for row, files in enumerate(listing.files):
+        first = first_rows.setdefault(files, row)
+        if first != row:
+            same = (modalities[row], test[row]) == (modalities[first], test[first])
+            if not same or (labels[row] != labels[first]).any():
+                raise UserError(
+                    f"{files[0]} is listed twice, and the rows disagree "
+                    f"({table.where([first])} and {table.where([row])}). Remove one."
+                )
+            findings.skip([files[0]], "its row is repeated, and the repeat is dropped")
+        elif modalities[row] in entries:
+            entry = Entry(
+                files, labels[row], numbers[subjects[row]], test[row], eyes[row], boxes[row]
+            )
+            entries[modalities[row]].append(entry)
+    return Catalogue(schema, entries)

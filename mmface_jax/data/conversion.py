@@ -1,0 +1,118 @@
+"""Writing one modality, and the sketch derived from it, to the store."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from mmface_jax import images
+from mmface_jax.data import pixels, store, workers
+from mmface_jax.data.catalogue import Entry
+from mmface_jax.data.findings import Findings
+from mmface_jax.data.framing import Framing
+from mmface_jax.data.sketch import sketch
+from mmface_jax.domain import Modality, Window
+from mmface_jax.errors import UserError
+
+SKETCH = "sketch"
+
+
+class _HasColour(Exception):
+    pass
+
+
+class _IsDeep(Exception):
+    pass
+
+
+@dataclasses.dataclass
+class Conversion:
+    """One modality on its way to the store.
+
+    It starts as 8-bit grey, and starts again when an image proves that too narrow. That nearly
+    always happens at the first image, and unlike a sample it cannot miss one.
+    """
+
+    modality: Modality
+    entries: Sequence[Entry]
+    read: Callable[[str], bytes]
+    framing: Framing
+    resolution: int
+    with_sketch: bool
+
+    def write(self, folder: Path, findings: Findings) -> dict[Modality, str]:
+        """Returns the modalities that were written, each with the digest of its pixels."""
+        while True:
+            try:
+                return self._attempt(folder, findings)
+            except _HasColour:
+                self.modality = dataclasses.replace(self.modality, channels=3)
+            except _IsDeep:
+                self.modality = dataclasses.replace(self.modality, window=self._measure_window())
+
+    def _attempt(self, folder: Path, findings: Findings) -> dict[Modality, str]:
+        name = self.modality.name
+        outputs = [self.modality, Modality(SKETCH, 1, derived_from=name)][: 1 + self.with_sketch]
+        kept, skipped, enlarged = [], [], 0
+        with contextlib.ExitStack() as stack:
+            writers = [
+                stack.enter_context(store.Writer(folder, m.name, self.resolution)) for m in outputs
+            ]
+            results = stack.enter_context(
+                contextlib.closing(workers.each(self._convert, self.entries))
+            )
+            bar = tqdm(self.entries, f"Preparing {name}", unit=" images", disable=None, leave=False)
+            for entry, result in zip(stack.enter_context(bar), results, strict=True):
+                if isinstance(result, UserError):
+                    skipped.append((entry.files[0], str(result)))
+                    continue
+                kept.append(entry)
+                enlarged += result[0] < self.resolution
+                for writer, levels in zip(writers, result[1], strict=True):
+                    writer.append(levels, entry.test)
+        if all(entry.test for entry in kept):
+            example = (
+                " For example, {} is skipped because {}.".format(*skipped[0]) if skipped else ""
+            )
+            raise UserError(f"No {name} image is left to train on.{example}")
+        findings.skipped.extend(skipped)
+        findings.bad_files += len(skipped)
+        if enlarged:
+            findings.notes.append(
+                f"{enlarged} {name} images were enlarged to {self.resolution} px."
+            )
+        index = [np.array([getattr(e, key) for e in kept]) for key in ("labels", "test", "subject")]
+        return {m: writer.finish(*index) for m, writer in zip(outputs, writers, strict=True)}
+
+    def _convert(self, entry: Entry) -> tuple[int, list[list[np.ndarray]]]:
+        image = pixels.load(self.read, entry.files)
+        if image.dtype != np.uint8:
+            if self.modality.window is None:
+                raise _IsDeep
+            image = pixels.apply_window(image, self.modality.window)
+        if self.modality.channels == 1 and (len(entry.files) > 1 or pixels.has_colour(image)):
+            raise _HasColour
+        # The sketch is drawn before the last reduction, from up to twice as many pixels across.
+        working = max(2 * self.resolution, 128)
+        square = self.framing.cut(image, entry, working)
+        native = len(square)
+        square = store.resize(square, int(np.clip(native, self.resolution, working)))
+        if self.modality.channels == 1:
+            square = square[..., :1]
+        elif square.shape[-1] == 1:
+            square = np.ascontiguousarray(images.as_rgb(square))
+        views = [square, sketch(square)] if self.with_sketch else [square]
+        return native, [store.pyramid(view, self.resolution) for view in views]
+
+    def _measure_window(self) -> Window:
+        def value_range(entry: Entry) -> np.ndarray | None:
+            image = pixels.load(self.read, entry.files)
+            return None if image.dtype == np.uint8 else pixels.value_range(image)
+
+        results = zip(self.entries, workers.each(value_range, self.entries), strict=True)
+        ranges = [(entry.test, r) for entry, r in results if isinstance(r, np.ndarray)]
+        training = [found for test, found in ranges if not test]
+        return pixels.window_spanning(training or [found for _, found in ranges])

@@ -1,0 +1,49 @@
+"""Unpaired batches, drawn by attributes, as a pure function of the seed and the step."""
+
+import numpy as np
+
+from mmface_jax.conditions import LabelPool
+from mmface_jax.data.batch import Batch
+from mmface_jax.data.store import Dataset
+
+
+class _Index:
+    """Finds, in one modality, an image with given labels."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        rows, inverse, counts = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
+        self.pool = LabelPool(rows, counts)
+        self.order = np.argsort(inverse.ravel(), kind="stable")
+        self.starts = np.cumsum(counts) - counts
+
+    def draw(self, rng: np.random.Generator, wanted: np.ndarray) -> np.ndarray:
+        rows = [self.pool.match(rng, row) for row in wanted]
+        return self.order[self.starts[rows] + rng.integers(self.pool.counts[rows])]
+
+
+class Sampler:
+    """Draws labels first, then for each modality, on its own, an image that has them.
+
+    Sampling each modality uniformly instead would let their different mixes of labels teach the
+    generator to disobey.
+    """
+
+    def __init__(self, data: Dataset, batch_size: int, seed: int, flip: bool) -> None:
+        self.parts, self.pool = data.train, data.pool
+        self.batch_size, self.seed, self.flip = batch_size, seed, flip
+        self._indices = [_Index(part.labels) for part in self.parts]
+
+    def __call__(self, step: int, resolution: int) -> Batch:
+        rng = np.random.default_rng([self.seed, step])
+        wanted = self.pool.draw(rng, self.batch_size)
+        images, labels = [], []
+        for part, index in zip(self.parts, self._indices, strict=True):
+            rows = index.draw(rng, wanted)
+            pixels = part.images(resolution, rows)
+            if self.flip:
+                mirrored = rng.random(self.batch_size) < 0.5
+                pixels[mirrored] = pixels[mirrored, :, ::-1]
+            images.append(pixels)
+            labels.append(part.labels[rows])
+        keys = rng.integers(2**32, size=(self.batch_size, 2), dtype=np.uint32)
+        return Batch(tuple(images), np.stack(labels, 1), wanted, keys)

@@ -1,0 +1,1 @@
+"""Finding faces in photos, and bringing them into one frame."""

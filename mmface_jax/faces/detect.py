@@ -1,0 +1,103 @@
+"""Face detection with YuNet (Wu, Peng and Yu, 2023), through OpenCV."""
+
+import threading
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from mmface_jax.errors import UserError
+from mmface_jax.images import as_rgb
+from mmface_jax.weights import Weights
+
+YUNET = Weights(
+    "opencv/face_detection_yunet",
+    "face_detection_yunet_2023mar.onnx",
+    ("face_detection_yunet_2023mar.onnx", "face_detection_yunet_2023mar_int8bq.onnx"),
+)
+
+# YuNet sees faces of 10 to 300 px, so the photo is searched at these sizes, largest faces first.
+_SEARCH_SIZES = (256, 640, 1600)
+_CLOSE_UP = 192
+_CONFIDENCE = 0.8
+_MARGIN = 32
+
+
+class Face(NamedTuple):
+    """In pixels, measured from the image's corner.
+
+    Attributes:
+        box: Left, top, right and bottom.
+        landmarks: [5, 2]: the eyes, the nose tip and the mouth's corners, the image's left first.
+    """
+
+    box: np.ndarray
+    landmarks: np.ndarray
+
+    @property
+    def size(self) -> float:
+        return float(np.sqrt(np.prod(self.box[2:] - self.box[:2])))
+
+
+class Detector:
+    """Finds faces of any size. Threads may share one."""
+
+    def __init__(self) -> None:
+        self._path = YUNET.path()
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)  # It warns on each load.
+        self._local = threading.local()
+
+    def largest(self, image: np.ndarray, within: np.ndarray | None = None) -> Face | None:
+        """The largest face in a uint8 image, or the largest whose nose is in the box `within`."""
+        for size in _SEARCH_SIZES:
+            for face in self._search(image, size, within):
+                return self._refined(image, face)
+            if within is not None or size >= max(image.shape):
+                break
+        return None
+
+    def _refined(self, image: np.ndarray, face: Face) -> Face:
+        """YuNet's landmarks are noisy, so those of a close-up and its mirror are averaged."""
+        width = image.shape[1]
+        mirrored_box = np.array(
+            [width - face.box[2], face.box[1], width - face.box[0], face.box[3]]
+        )
+        looks = [found.landmarks for found in self._search(image, _CLOSE_UP, face.box)[:1]]
+        for found in self._search(image[:, ::-1], _CLOSE_UP, mirrored_box)[:1]:
+            looks.append(found.landmarks[[1, 0, 2, 4, 3]] * [-1, 1] + [width, 0])
+        return Face(face.box, np.mean(looks or [face.landmarks], axis=0))
+
+    def _search(self, image: np.ndarray, size: int, box: np.ndarray | None) -> list[Face]:
+        corner = np.zeros(2, int)
+        if box is not None:
+            reach = (box[2:] - box[:2]).max() / 2
+            corner = (box[:2] - reach).clip(0).astype(int)
+            right, bottom = (box[2:] + reach).clip(0).astype(int)
+            image = image[corner[1] : bottom, corner[0] : right]
+        scale = min(size / max(*image.shape, 1), 2.0)
+        if min(image.shape[:2]) * scale < 10:
+            return []
+        filter_ = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+        small = np.atleast_3d(cv2.resize(image, None, fx=scale, fy=scale, interpolation=filter_))
+        # The margin lets it find a face that fills the frame.
+        padded = np.pad(as_rgb(small)[..., ::-1], ((_MARGIN,) * 2, (_MARGIN,) * 2, (0, 0)))
+        network = self._network()
+        network.setInputSize(padded.shape[1::-1])
+        rows = network.detect(padded)[1]
+        faces = []
+        for row in () if rows is None else rows:
+            points = np.vstack([row[:2], row[:2] + row[2:4], row[4:14].reshape(5, 2)])
+            points = (points - _MARGIN) / scale + corner
+            if box is None or ((box[:2] <= points[4]) & (points[4] <= box[2:])).all():
+                faces.append(Face(points[:2].ravel(), points[2:]))
+        return sorted(faces, key=lambda face: -face.size)
+
+    def _network(self) -> cv2.FaceDetectorYN:
+        if not hasattr(self._local, "network"):
+            try:
+                self._local.network = cv2.FaceDetectorYN.create(
+                    str(self._path), "", (320, 320), _CONFIDENCE
+                )
+            except cv2.error:
+                raise UserError(f"{self._path} is not a YuNet model. Download it again.") from None
+        return self._local.network

@@ -1,0 +1,155 @@
+"""Detection, alignment and recognition, on real faces."""
+
+import csv
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from mmface_jax import UserError
+from mmface_jax.data import summary
+from mmface_jax.data.options import Options
+from mmface_jax.data.prepare import prepare
+from mmface_jax.evaluation.features import identities
+from mmface_jax.faces import recognise
+from mmface_jax.faces.align import TEMPLATE, align
+from mmface_jax.faces.detect import YUNET, Detector
+from tests import layouts
+from tests.builders import save, shade
+
+
+@pytest.fixture(scope="module")
+def detector(need):
+    need(YUNET)
+    return Detector()
+
+
+@pytest.fixture(scope="module")
+def london(faces):
+    return [Image.open(path).copy() for path in sorted(faces.glob("london/*.jpg"))[:24]]
+
+
+@pytest.fixture(scope="module")
+def fairface(faces):
+    rows = list(csv.DictReader((faces / "fairface/train.csv").read_text().splitlines()))
+    return [Image.open(faces / "fairface" / row["file"]).copy() for row in rows[:128]]
+
+
+def prepared(folder, **options):
+    return prepare(
+        Options(str(folder), test_fraction=0, **options), 128, folder / "out", force=True
+    )
+
+
+def worst_misplacement(detector, data):
+    found = [detector.largest(image).landmarks / 128 for image in data.train[0].images(128)]
+    return np.abs(np.array(found) - data.domain.template)[:, :2].max()
+
+
+def test_unaligned_photos_land_on_one_template(detector, london, tmp_path):
+    for i, photo in enumerate(london[:6]):
+        moved = ImageOps.expand(photo.rotate(8 * i - 20), (90 * i, 20, 10, 50 * i), "grey")
+        save(tmp_path / f"{i}.jpg", moved)
+    save(tmp_path / "wall.jpg", shade(100, (300, 400)))
+    data = prepared(tmp_path)
+    np.testing.assert_array_equal(data.domain.template, TEMPLATE)
+    assert worst_misplacement(detector, data) < 0.06
+    assert summary.read(data)["skipped"] == {
+        "no face was found in it": {"count": 1, "first": ["wall.jpg"]}
+    }
+
+
+def test_a_sideways_48_megapixel_phone_photo(detector, london, tmp_path):
+    photo, exif = Image.new("RGB", (6000, 8000), "grey"), Image.Exif()
+    photo.paste(london[0].resize((4000, 4000)), (500, 3000))
+    exif[0x0112] = 6
+    save(tmp_path / "phone.jpg", photo.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    assert worst_misplacement(detector, prepared(tmp_path)) < 0.06
+
+
+def test_the_largest_face_is_taken_unless_a_box_selects_another(detector, london, tmp_path):
+    photo = Image.new("RGB", (900, 500), "grey")
+    photo.paste(london[0])
+    photo.paste(london[2].resize((250, 250)), (600, 100))
+    pixels = np.asarray(photo)
+    assert detector.largest(pixels).landmarks[2, 0] < 450
+    assert detector.largest(pixels, np.array([650, 150, 800, 320])).landmarks[2, 0] > 600
+
+
+def test_aligned_faces_are_left_alone_and_their_template_is_measured(detector, fairface, tmp_path):
+    for i, photo in enumerate(fairface[:40]):
+        save(tmp_path / f"{i:02d}.png", photo)
+    data = prepared(tmp_path)
+    np.testing.assert_array_equal(data.train[0].images(128, 3), fairface[3])
+    assert 0 < np.abs(data.domain.template - TEMPLATE).max() < 0.04
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("left_eye_x,left_eye_y,right_eye_x,right_eye_y", "120,60,80,60"),
+        ("x_min,y_min,x_max,y_max", "50,22,150,122"),
+    ],
+)
+def test_the_table_places_a_face_that_cannot_be_detected(tmp_path, header, cells):
+    pixels = np.zeros((200, 300), np.uint8)
+    pixels[58:62, 78:82] = pixels[58:62, 118:122] = 255
+    save(tmp_path / "a.png", pixels)
+    layouts.write(tmp_path / "t.csv", f"file,{header}", f"a.png,{cells}")
+    y, x = np.nonzero(prepared(tmp_path).train[0].images(128)[0, ..., 0] > 127)
+    eyes = [[x[side].mean() + 0.5, y[side].mean() + 0.5] for side in (x < 64, x > 64)]
+    np.testing.assert_allclose(eyes, TEMPLATE[:2] * 128, atol=0.6)
+
+
+@pytest.mark.parametrize(
+    ("box", "disagree"),
+    [((0, 0, 128, 128), False), ((16, 16, 112, 112), True), ((0, -16, 128, 112), True)],
+)
+def test_modalities_that_are_framed_differently_are_reported(fairface, tmp_path, box, disagree):
+    for i, photo in enumerate(fairface):
+        if i % 2:
+            save(tmp_path / f"visible/{i}.png", photo)
+        else:
+            padded = Image.fromarray(np.pad(ImageOps.invert(photo.convert("L")), 16, "edge"))
+            save(tmp_path / f"simulated/{i}.png", padded.crop([edge + 16 for edge in box]))
+    notes = summary.read(prepared(tmp_path, modalities="visible,simulated", align="no"))["notes"]
+    assert any("framed differently" in note for note in notes) == disagree
+
+
+def test_without_the_detector_only_uniform_crops_are_taken_as_they_are(tmp_path, monkeypatch):
+    monkeypatch.setenv("MMFACE_MODELS", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / ".hub"))
+    layouts.plain(tmp_path)
+    assert prepared(tmp_path).domain.template is None
+    save(tmp_path / "images/0.png", shade(0, (30, 40)))
+    with pytest.raises(UserError, match=r"face_detection_yunet_2023mar\.onnx.*MMFACE_MODELS"):
+        prepared(tmp_path)
+
+
+def aligned(detector, photos, template, size):
+    arrays = map(np.asarray, photos)
+    return np.stack([align(a, detector.largest(a).landmarks, template, size) for a in arrays])
+
+
+def test_sface_matches_onnx_runtime(need, detector, london):
+    import onnx
+    import onnxruntime
+
+    model = onnx.load(need(recognise.SFACE))
+    del model.graph.input[1:]  # Unused weights that the file lists as inputs.
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    crops = aligned(detector, london[:3], recognise.LANDMARKS, 112).astype(np.float32)
+    recogniser = recognise.Recogniser()
+    for ours, crop in zip(jax.jit(recogniser.embed)(recogniser.weights, crops), crops, strict=True):
+        (theirs,) = session.run(None, {"data": crop.transpose(2, 0, 1)[None]})[0]
+        assert ours @ theirs / np.linalg.norm(theirs) > 0.9999
+
+
+def test_sface_separates_people_in_a_models_frame(need, detector, london):
+    need(recognise.SFACE)
+    vectors = identities(TEMPLATE)(aligned(detector, london, TEMPLATE, 64))
+    same = vectors[::2] @ vectors[1::2].T > recognise.SAME_PERSON
+    assert same.diagonal().all()
+    assert same[~np.eye(len(same), dtype=bool)].mean() < 0.05
