@@ -1,0 +1,67 @@
+"""Every config key, at the value that Att2MFace's paper gives or implies."""
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.name = "base"  # Set from the file's name. The default workdir is runs/NAME.
+    config.method = "att2mface"
+    config.seed = 0
+
+    config.data = data = ConfigDict()
+    data.path = ""  # A folder, a zip, or the output of `mmface prepare`.
+    data.labels = ""  # The label table, where it is not found by itself.
+    data.attributes = ""  # Comma-separated columns. Empty means all that are binary.
+    data.modalities = ""  # Comma-separated sub-folders, or values of the modality column.
+    data.age = True  # Condition on six age groups, if the data has ages.
+    data.sketch = True  # Derive a sketch beside a lone modality.
+    data.align = "auto"  # auto, yes or no.
+    data.test_fraction = 0.05  # Held out where the source has no test split.
+    data.help = "Set --config.data.path to a folder or zip of faces with a label table."
+
+    # Growth.
+    config.start_resolution = 4
+    config.resolution = 256
+    config.steps = 728_000
+    config.stage_weights = (48, 96, 96, 96, 96, 96, 200)  # Shares of `steps`, for 4 to 256 px.
+    config.fade = 0.2  # The share of a stage over which its new block fades in.
+    config.learned_fade = False  # Train α instead.
+    config.extensions = ()  # The steps that each --extend added.
+
+    # Networks.
+    config.width = 1.0
+    config.latent_size = 512
+    config.label_scale = 1.0  # Multiplies the conditions at the generator's input.
+    config.generator_norm = "feature"  # feature, batch, instance or none.
+    config.critic_norm = "feature"
+    config.minibatch_deviation = False
+
+    # Objective.
+    config.loss = "wgan"  # wgan or nonsaturating.
+    config.penalty = "gp"  # gp (equation 4) or r1 (on real images).
+    config.penalty_weight = 10.0
+    config.penalty_every = 1
+    config.label_weight = 1.0  # λ_cls.
+    config.drift = 1e-3
+
+    # Optimisation.
+    config.batch_size = 16  # Per modality, over all devices.
+    config.learning_rate = 1e-3
+    config.average_decay = 0.999
+    config.share_fakes = False  # One generator pass for both updates.
+    config.flip = False  # Mirror half of the real images.
+    config.precision = "auto"  # bfloat16 on accelerators, float32 on a CPU.
+
+    # Scoring, which picks each stage's best checkpoint. A resume may change it.
+    config.score = score = ConfigDict()
+    score.metric = "auto"  # fid, fid_75px or none. auto is fid, or on a CPU fid_75px.
+    score.every = 10_000
+    score.samples = 5000  # fid_75px uses at most 1,000.
+
+    # Bookkeeping, which a resume may change.
+    config.log_every = 100
+    config.sample_every = 2000
+    config.checkpoint_every = 2000
+    config.max_minutes = 0.0  # Save and stop after this long. 0 means never.
+    return config

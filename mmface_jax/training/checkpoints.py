@@ -1,0 +1,55 @@
+"""Saved states, through Orbax. Each is a flat set of named arrays, free of any device layout."""
+
+import logging
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+KEEP_LATEST = 3
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Slow to import, and not needed for an exported model.
+
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    return ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler())
+
+
+class Checkpoints:
+    """A folder with one sub-folder per saved step. Orbax names it only once it is complete."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self._saver: Any = None
+
+    def steps(self) -> list[int]:
+        return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
+
+    def path(self, step: int) -> Path:
+        return self.folder / str(step)
+
+    def restore(self, step: int) -> dict[str, np.ndarray]:
+        with _checkpointer() as reader:
+            return {name: np.asarray(a) for name, a in reader.restore(self.path(step)).items()}
+
+    def save(self, step: int, arrays: dict[str, np.ndarray]) -> None:
+        """Starts writing in the background, once the previous save is done."""
+        self._saver = self._saver or _checkpointer()
+        self._saver.save(self.path(step), arrays)
+
+    def wait(self) -> None:
+        if self._saver:
+            self._saver.wait_until_finished()
+
+    def prune(self, keep: Collection[int]) -> None:
+        """Removes all but the latest few and `keep`, and whatever a kill left half done."""
+        self.wait()
+        for step in self.steps()[:-KEEP_LATEST]:
+            if step not in keep:
+                self.path(step).rename(self.folder / f"{step}.removed")
+        for pattern in ("*.removed", "*.orbax-checkpoint-tmp*"):
+            for path in self.folder.glob(pattern):
+                shutil.rmtree(path)

@@ -1,0 +1,32 @@
+"""Data parallelism: every device holds the whole state and a share of the batch."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mmface_jax.errors import UserError
+
+
+class Devices:
+    """A one-axis mesh, and the two ways in which arrays lie on it."""
+
+    def __init__(self, batch_size: int, devices: Sequence[jax.Device] | None = None) -> None:
+        devices = devices or jax.devices()
+        if batch_size % len(devices):
+            fitting = -(-batch_size // len(devices)) * len(devices)
+            raise UserError(
+                f"A batch of {batch_size} cannot be shared among {len(devices)} devices. "
+                f"Set --config.batch_size={fitting}, or use a number of devices that divides it."
+            )
+        mesh = Mesh(np.array(devices), ("batch",))
+        self.replicated = NamedSharding(mesh, PartitionSpec())
+        self.split = NamedSharding(mesh, PartitionSpec("batch"))
+
+
+def compute_dtype(precision: str) -> str:
+    """The type of activations for the `precision` config key."""
+    if precision != "auto":
+        return precision
+    return "float32" if jax.default_backend() == "cpu" else "bfloat16"

@@ -1,0 +1,57 @@
+"""Which resolution each step trains at, and how far its newest block has faded in."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mmface_jax.domain import RESOLUTIONS
+from mmface_jax.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """The steps `start` up to but excluding `end`, of which the first `fade_steps` fade in."""
+
+    resolution: int
+    start: int
+    end: int
+    fade_steps: float = 0.0
+
+    def alpha(self, step: Any) -> Any:
+        """The newest block's weight once `step` steps are done. `step` is an array."""
+        if not self.fade_steps:
+            return np.float32(1)
+        return ((step - self.start) / self.fade_steps).clip(0, 1).astype(np.float32)
+
+
+def stages(config: Mapping[str, Any]) -> tuple[Stage, ...]:
+    """Shares `steps` among the resolutions in the proportions of `stage_weights`."""
+    weights = {
+        size: weight
+        for size, weight in zip(RESOLUTIONS, config["stage_weights"], strict=True)
+        if config["start_resolution"] <= size <= config["resolution"]
+    }
+    if config["steps"] < len(weights):
+        raise UserError(f"steps is {config['steps']}, but each of {len(weights)} stages needs one.")
+    shares = np.cumsum(list(weights.values())) / sum(weights.values())
+    result: list[Stage] = []
+    for index, (size, share) in enumerate(zip(weights, shares, strict=True)):
+        start = result[-1].end if result else 0
+        latest = config["steps"] - (len(weights) - 1 - index)
+        end = int(np.clip(round(share * config["steps"]), start + 1, latest))
+        result.append(Stage(size, start, end, config["fade"] * (end - start) if result else 0.0))
+    result[-1] = dataclasses.replace(result[-1], end=config["steps"] + sum(config["extensions"]))
+    return tuple(result)
+
+
+def milestones(config: Mapping[str, Any]) -> set[int]:
+    """The steps at which a stage ends, or at which the run ended before it was extended."""
+    endings = np.cumsum([config["steps"], *config["extensions"]]).tolist()
+    return {*endings, *(stage.end for stage in stages(config))}
+
+
+def stage_of(schedule: tuple[Stage, ...], step: int) -> Stage:
+    """The stage whose networks the state has once `step` steps are done."""
+    return next((stage for stage in schedule if step <= stage.end), schedule[-1])

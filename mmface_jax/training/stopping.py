@@ -1,0 +1,40 @@
+"""Stopping between steps: on SIGTERM, on Ctrl-C, or when time is up."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def stop_requests(
+    minutes: float, clock: Callable[[], float] = time.monotonic
+) -> Iterator[Callable[[], bool]]:
+    """Yields a test for whether to stop. With `minutes` at 0 there is no time limit.
+
+    A signal is held back until the block ends, and then has its usual effect. A second Ctrl-C
+    has it at once.
+    """
+    deadline = clock() + 60 * minutes if minutes else math.inf
+    received: list[int] = []
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    usual = {number: signal.getsignal(number) for number in numbers}
+
+    def hold(number: int, _: Any) -> None:
+        received.append(number)
+        if number == signal.SIGINT:  # Schedulers repeat SIGTERM; only a person means "now".
+            signal.signal(number, usual[signal.SIGINT])
+
+    for number in numbers:
+        signal.signal(number, hold)
+    try:
+        yield lambda: bool(received) or clock() >= deadline
+    finally:
+        for number in numbers:
+            signal.signal(number, usual[number])
+    if received:
+        signal.raise_signal(received[0])
