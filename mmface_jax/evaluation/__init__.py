@@ -1,0 +1,1 @@
+"""Metrics, the networks that compute them, and reports."""

@@ -1,0 +1,94 @@
+"""Running a network over many images."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from tqdm import tqdm
+
+from mmface_jax import runtime
+from mmface_jax.evaluation.networks import inception, lpips
+from mmface_jax.evaluation.networks.pretrained import read_weights
+from mmface_jax.faces import recognise
+
+
+def resize(images: jax.Array, size: int) -> jax.Array:
+    """Bilinear and antialiased, as float32."""
+    shape = (len(images), size, size, images.shape[-1])
+    return jax.image.resize(images.astype(jnp.float32), shape, "bilinear")
+
+
+class Extractor:
+    """`function(weights, images)` over uint8 images, in batches of one size, at full precision."""
+
+    def __init__(self, name: str, function: Callable[..., Any], weights: Any) -> None:
+        def exact(weights: Any, images: jax.Array) -> Any:
+            # An accelerator's default would round to bfloat16 or TF32, and move the scores.
+            with jax.default_matmul_precision("float32"):
+                return function(weights, images)
+
+        self.name, self._function = name, runtime.jit(exact)
+        self._weights = jax.device_put(weights)
+        self._batch = 32 if jax.default_backend() == "cpu" else 128
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        results: list[jax.Array] = []
+        starts = range(0, len(images), self._batch)
+        for start in tqdm(starts, self.name, unit=" batches", disable=None, leave=False):
+            batch = images[start : start + self._batch]
+            batch = np.pad(batch, ((0, self._batch - len(batch)), (0, 0), (0, 0), (0, 0)))
+            results.append(self._function(self._weights, batch))
+            jax.block_until_ready(results[-2:-1])  # One batch is queued, and no more.
+        return np.concatenate(results)[: len(images) * len(results[0]) // self._batch]
+
+
+@dataclasses.dataclass(frozen=True)
+class InceptionChoice:
+    """Which features FID is computed on. Figures from different choices are not comparable."""
+
+    weights_2015: Path | None = None
+    size: int = inception.SIZE
+
+    @property
+    def path(self) -> Path:
+        return self.weights_2015 or inception.WEIGHTS.path()
+
+    def describe(self) -> dict[str, str]:
+        name = f"2015 ({self.path.name})" if self.weights_2015 else inception.WEIGHTS.repository
+        return {"weights": name, "resize": f"bilinear to {self.size} px"}
+
+    def extractor(self) -> Extractor:
+        network = inception.Inception(like_2015=self.weights_2015 is not None)
+
+        def features(params: Any, images: jax.Array) -> Any:
+            x = resize(images, self.size) / 127.5 - 1
+            return network.apply({"params": params}, jnp.broadcast_to(x, (*x.shape[:-1], 3)))
+
+        params = read_weights(self.path, network, inception.EPSILON)
+        return Extractor("Inception", features, params)
+
+
+def lpips_distances() -> Extractor:
+    """LPIPS between images 0 and 1, 2 and 3, and so on."""
+    network = lpips.Lpips()
+
+    def distances(params: Any, images: jax.Array) -> Any:
+        return network.apply(
+            {"params": params}, resize(images, max(images.shape[1], lpips.MIN_SIZE))
+        )
+
+    return Extractor("LPIPS", distances, read_weights(lpips.WEIGHTS.path(), network))
+
+
+def identities(template: np.ndarray) -> Extractor:
+    """SFace's embeddings of faces that are framed by `template`."""
+    recogniser = recognise.Recogniser()
+
+    def embed(weights: Any, images: jax.Array) -> jax.Array:
+        return recogniser.embed(weights, recognise.reframe(images.astype(jnp.float32), template))
+
+    return Extractor("SFace", embed, recogniser.weights)

@@ -1,0 +1,1 @@
+"""ImageNet networks in Flax, with layers named as in their PyTorch weight files."""

@@ -1,0 +1,85 @@
+"""The real faces that a model is measured against."""
+
+import contextlib
+import hashlib
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmface_jax import runtime
+from mmface_jax.conditions import Schema
+from mmface_jax.data import prepare, summary
+from mmface_jax.data.options import Options
+from mmface_jax.data.store import Dataset, Part
+from mmface_jax.errors import UserError
+from mmface_jax.evaluation.features import Extractor, InceptionChoice
+from mmface_jax.synthesis.model import Model
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def real_faces(model: Model, path: str, labelled: bool, **source: Any) -> Iterator[Dataset]:
+    """Data at the model's size and framing. A source is prepared in a temporary folder."""
+    domain = model.file.domain
+    schema = domain.schema if labelled else None
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(path)
+        if not prepare.is_prepared(folder):
+            options = Options(
+                path,
+                attributes=",".join(schema.attributes) if schema else "",
+                sketch=any(modality.derived_from for modality in domain.modalities),
+                **source,
+            )
+            folder = Path(scratch)
+            report = summary.read(prepare.Source(options).write(folder, model.resolution, domain))
+            for reason, found in report["skipped"].items():
+                log.warning(
+                    "Skipped %d, each because %s: %s",
+                    found["count"],
+                    reason,
+                    ", ".join(found["first"]),
+                )
+        yield _matching(model, Dataset(folder), schema)
+
+
+def _matching(model: Model, data: Dataset, schema: Schema | None) -> Dataset:
+    if data.resolution < model.resolution:
+        raise UserError(
+            f"The data was prepared at {data.resolution} px, and the model makes "
+            f"{model.resolution} px. Give the source, or prepare it at that size."
+        )
+    wanted = {(m.name, m.channels) for m in model.file.domain.modalities}
+    if missing := wanted - {(m.name, m.channels) for m in data.domain.modalities}:
+        name, channels = min(missing)
+        raise UserError(
+            f"The model makes {'grey' if channels == 1 else 'colour'} '{name}' images, and the "
+            f"data has none. Its modalities are: {', '.join(data.domain.names)}. See --modalities."
+        )
+    return Dataset(data.folder, schema, model.modalities)
+
+
+def some(part: Part, count: int) -> np.ndarray:
+    """Up to `count` of a part's images, by index. It is always the same random choice."""
+    return np.random.default_rng(0).permutation(len(part))[:count]
+
+
+def cached_features(images: np.ndarray, choice: InceptionChoice, extract: Extractor) -> np.ndarray:
+    """Real images' features, which are kept on disk under a digest of what they depend on."""
+    digest = hashlib.sha256(images.tobytes())
+    with choice.path.open("rb") as file:
+        digest.update(hashlib.file_digest(file, "sha256").digest())
+    digest.update(ascii((images.shape, choice.size, choice.weights_2015 is None)).encode())
+    path = runtime.cache_folder() / "features" / f"{digest.hexdigest()[:24]}.npy"
+    if not path.exists():
+        features = extract(images)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+            np.save(partial, features)
+        Path(partial.name).replace(path)
+    return np.load(path)

@@ -1,0 +1,50 @@
+"""Whether different seeds give different people, and whether they copy training faces."""
+
+import numpy as np
+
+from mmface_jax.data.store import Part, resize
+from mmface_jax.evaluation.distances import squared_distances
+from mmface_jax.synthesis.model import Model, Pictures
+
+COMPARED_SIZE = 32
+
+
+def twins(model: Model, pairs: int, seed: int = 0) -> Pictures:
+    """Faces 0 and 1, 2 and 3, and so on, have the same conditions and different seeds."""
+    noise, labels = model.draw(None, None, 2 * pairs, seed)
+    return model.render(noise, model.schema.encode(labels[::2].repeat(2, axis=0)))
+
+
+def real_twins(part: Part, resolution: int, pairs: int) -> np.ndarray:
+    """Like `twins`, but real: images of two different people with the same labels."""
+    people = np.unique(part.subjects, return_index=True)[1]
+    kinds = np.unique(part.labels[people], axis=0, return_inverse=True)[1].ravel()
+    order = kinds.argsort(kind="stable")[: len(people) // 2 * 2].reshape(-1, 2)
+    alike = order[kinds[order[:, 0]] == kinds[order[:, 1]]]
+    return part.images(
+        resolution, people[np.random.default_rng(0).permutation(alike)[:pairs].ravel()]
+    )
+
+
+def pixel_spread(pairs: np.ndarray) -> float:
+    """The root-mean-square difference within consecutive pairs, at 8 px so that grain is none."""
+    small = np.stack([resize(image, 8) for image in pairs]).astype(np.float32)
+    return float(np.sqrt(np.square(small[::2] - small[1::2]).mean()))
+
+
+def nearest_training_faces(images: np.ndarray, training: Part) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's nearest training face, mirrored or not, and their root-mean-square distance."""
+
+    def vectors(pixels: np.ndarray) -> np.ndarray:
+        return pixels.reshape(len(pixels), -1).astype(np.float32) / 255 - 0.5
+
+    size = min(images.shape[1], COMPARED_SIZE)
+    small = np.stack([resize(image, size) for image in images])
+    views = vectors(small), vectors(small[:, :, ::-1])
+    nearest, least = np.zeros(len(images), int), np.full(len(images), np.inf)
+    for start in range(0, len(training), 2048):
+        chunk = vectors(training.images(size, slice(start, start + 2048)))
+        gaps = np.minimum(*(squared_distances(view, chunk) for view in views))
+        nearest = np.where(gaps.min(1) < least, start + gaps.argmin(1), nearest)
+        least = np.minimum(least, gaps.min(1))
+    return nearest, np.sqrt(least / views[0].shape[1])
