@@ -1,0 +1,1 @@
+"""Parsing a request, calling the library, and showing the result."""

@@ -1,0 +1,108 @@
+"""One function per command. Each returns its result as data and as text.
+
+Imports are local, so that a command loads only what it uses.
+"""
+
+from argparse import Namespace
+from typing import Any, NamedTuple
+
+import mmface_jax
+from mmface_jax.errors import UserError
+
+_SOURCE_FLAGS = ("labels", "modalities", "align", "test_fraction")
+
+
+class Result(NamedTuple):
+    data: Any
+    text: str = ""
+    status: int = 0
+
+
+def train(request: Namespace) -> Result:
+    from mmface_jax.pipeline.training import default_workdir
+
+    state = mmface_jax.train(
+        request.config,
+        request.workdir,
+        overrides=request.overrides,
+        start_from=request.start_from,
+        extend=request.extend,
+    )
+    workdir = request.workdir or default_workdir(request.config)
+    return Result({"workdir": str(workdir), "step": int(state.step)})
+
+
+def _pick(request: Namespace, *keys: str) -> dict[str, Any]:
+    return {key: getattr(request, key) for key in keys}
+
+
+def prepare(request: Namespace) -> Result:
+    from mmface_jax.data import prepare, summary
+    from mmface_jax.data.options import Options
+
+    options = Options(request.source, **_pick(request, "attributes", *_SOURCE_FLAGS))
+    dataset = prepare.prepare(options, request.resolution, request.out, request.force)
+    report = summary.read(dataset)
+    text = f"{summary.describe(dataset)}\nTo train on it: --config.data.path={request.out}"
+    return Result(report, text, status=int(report["bad_files"] > 0))
+
+
+def generate(request: Namespace) -> Result:
+    from mmface_jax.synthesis.gallery import write_faces
+
+    model = mmface_jax.load(request.model)
+    wishes = request.attributes, request.age, request.count, request.seed
+    rows = write_faces(model, request.out, *wishes, force=request.force)
+    return Result(
+        {"out": str(request.out), "modalities": model.modalities, "faces": rows},
+        f"Wrote {len(rows)} face{'s' * (len(rows) > 1)} ({', '.join(model.modalities)}). "
+        f"See {request.out / 'grid.png'}",
+    )
+
+
+def interpolate(request: Namespace) -> Result:
+    from mmface_jax import files, images
+
+    suffix = request.out.suffix.lower()
+    if suffix not in (".gif", ".png"):
+        raise UserError("--out must end in .gif for an animation, or in .png for a strip.")
+    pictures = mmface_jax.load(request.model).interpolate(
+        request.attribute, request.seeds, request.attributes, request.age, request.frames
+    )
+    files.claim([request.out], request.force)
+    views = list(pictures.values())
+    if suffix == ".png":
+        images.save_png(images.grid(views, columns=request.frames), request.out)
+    else:
+        frames = [images.grid([view[i : i + 1] for view in views]) for i in range(request.frames)]
+        images.save_gif(frames, request.out)
+    return Result({"out": str(request.out), "frames": request.frames}, f"Wrote {request.out}")
+
+
+def evaluate(request: Namespace) -> Result:
+    from mmface_jax.evaluation.report import as_text
+
+    settings = ("metrics", "samples", "reference", "inception", "judge", "seed", "show_real")
+    keywords = _pick(request, *settings, *_SOURCE_FLAGS, "out", "force")
+    figures = mmface_jax.evaluate(request.model, request.data, **keywords)
+    return Result(figures, f"{as_text(figures)}\nSee {request.out / 'report.html'}")
+
+
+def export(request: Namespace) -> Result:
+    model = mmface_jax.load(request.model)
+    model.export(request.out, request.force)
+    step = model.file.step
+    return Result({"out": str(request.out), "step": step}, f"Exported step {step} to {request.out}")
+
+
+def info(request: Namespace) -> Result:
+    from mmface_jax.synthesis.facts import describe
+
+    def plain(value: Any) -> str:
+        if isinstance(value, dict):
+            value = [f"{name} {version}" for name, version in value.items()]
+        return (", ".join(map(str, value)) or "none") if isinstance(value, list) else str(value)
+
+    facts = describe(request.model)
+    lines = (f"{name:<17}{plain(value)}" for name, value in facts.items() if value is not None)
+    return Result(facts, "\n".join(lines))

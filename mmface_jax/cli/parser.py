@@ -1,0 +1,208 @@
+"""The command line's grammar. It imports nothing heavy, so that --help is instant."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+_MODEL = "a run, RUN@STEP or an exported folder (default: the bundled model)"
+
+
+def _seeds(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError("give whole numbers, such as 3,7") from None
+
+
+def _command(commands: Any, name: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        name,
+        help=purpose,
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
+        epilog="examples:\n" + "\n".join(f"  mmface {name} {line}".rstrip() for line in examples),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
+def _add_out(parser: argparse.ArgumentParser, default: str | None) -> None:
+    where = "where to write" + (f" (default: {default})" if default else "")
+    parser.add_argument("--out", type=Path, default=default, required=not default, help=where)
+    parser.add_argument("--force", action="store_true", help="replace an earlier result")
+
+
+def _add_wishes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", help=_MODEL)
+    parser.add_argument("--attributes", help='such as "Male,Smiling,no Eyeglasses"')
+    parser.add_argument("--age", help="in years, or a group such as 60+")
+
+
+def _add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--labels", default="", help="the label table, if it is not found by itself"
+    )
+    parser.add_argument(
+        "--modalities", default="", help="sub-folders that are modalities: visible,nir"
+    )
+    parser.add_argument(
+        "--align", choices=("auto", "yes", "no"), default="auto",
+        help="align the faces (default: only if they are not aligned yet)",
+    )  # fmt: skip
+    parser.add_argument(
+        "--test-fraction", type=float, default=0.05,
+        help="the share held out if the source has no test split (default: 0.05)",
+    )  # fmt: skip
+
+
+def _add_train(commands: Any) -> None:
+    parser = _command(
+        commands, "train", "train a model, or resume a run",
+        "--config=demo",
+        "--config=custom --workdir=runs/mine --config.data.path=faces/",
+        "--workdir=runs/mine                          # resume",
+        "--from runs/mine@4000 --workdir=runs/again   # branch",
+    )  # fmt: skip
+    parser.add_argument(
+        "--config", help="a config's name or path; --config.KEY=VALUE overrides one of its keys"
+    )
+    parser.add_argument("--workdir", help="the run's folder (default: runs/CONFIG_NAME)")
+    parser.add_argument(
+        "--from", dest="start_from", metavar="RUN@STEP", help="start from a saved state"
+    )
+    parser.add_argument(
+        "--extend", type=int, default=0, metavar="STEPS", help="add steps to the last stage"
+    )
+
+
+def _add_prepare(commands: Any) -> None:
+    parser = _command(
+        commands, "prepare", "read a data set ahead of training",
+        "faces/ --labels faces/train.csv --resolution 128 --out data/mine",
+    )  # fmt: skip
+    parser.add_argument("source", help="a folder or a zip")
+    _add_source(parser)
+    parser.add_argument(
+        "--attributes", default="", help="the columns to use (default: all binary ones)"
+    )
+    parser.add_argument(
+        "--resolution", type=int, default=128, help="the largest size to train at (default: 128)"
+    )
+    _add_out(parser, None)
+
+
+def _add_generate(commands: Any) -> None:
+    parser = _command(
+        commands, "generate", "make faces from a description",
+        '--attributes "Male,Smiling,no Eyeglasses" --age 45 --count 8 --out out/',
+    )  # fmt: skip
+    _add_wishes(parser)
+    parser.add_argument("--count", type=int, default=8, help="how many faces (default: 8)")
+    parser.add_argument("--seed", type=int, default=0, help="the first face's seed (default: 0)")
+    _add_out(parser, "out")
+
+
+def _add_interpolate(commands: Any) -> None:
+    parser = _command(
+        commands, "interpolate", "animate one attribute, or the way from one face to another",
+        "--attribute Smiling --out smile.gif",
+        "--seeds 3,7 --frames 8 --out strip.png",
+    )  # fmt: skip
+    _add_wishes(parser)
+    parser.add_argument("--attribute", help="the attribute to turn on, or age")
+    parser.add_argument(
+        "--seeds", "--seed", type=_seeds, default=[0], help="the face, or the faces to pass through"
+    )
+    parser.add_argument("--frames", type=int, default=24, help="how many frames (default: 24)")
+    _add_out(parser, "interpolation.gif")
+
+
+def _add_evaluate(commands: Any) -> None:
+    parser = _command(
+        commands, "evaluate", "measure a model against real faces",
+        "--model runs/mine --data faces/ --labels faces/test.csv --out report/",
+        "--model runs/mine --metrics fid,consistency --samples 2000",
+    )  # fmt: skip
+    parser.add_argument("--model", help=_MODEL)
+    parser.add_argument("--data", help="a source or prepared data (default: the run's own)")
+    _add_source(parser)
+    parser.add_argument(
+        "--metrics", default="",
+        help="any of fid, lpips, attributes, consistency, identity, memorisation (default: all)",
+    )  # fmt: skip
+    parser.add_argument(
+        "--samples",
+        type=int,
+        help="how many faces (default: as many as the real ones, up to 10,000)",
+    )
+    parser.add_argument(
+        "--reference", choices=("train", "test"),
+        help="the real faces for FID (default: test if --labels names a test table, else train)",
+    )  # fmt: skip
+    parser.add_argument(
+        "--inception", type=Path, help="the 2015 Inception weights, for FID on the published scale"
+    )
+    parser.add_argument(
+        "--judge", choices=("finetuned", "frozen"), default="finetuned",
+        help="how the attribute judge is trained; frozen is quicker and less accurate",
+    )  # fmt: skip
+    parser.add_argument("--show-real", action="store_true", help="let the report show real faces")
+    parser.add_argument("--seed", type=int, default=0, help="the first face's seed (default: 0)")
+    _add_out(parser, "report")
+
+
+def _add_export(commands: Any) -> None:
+    parser = _command(
+        commands,
+        "export",
+        "write the small folder that is shared with others",
+        "runs/mine --out mine/",
+    )
+    parser.add_argument("model", help="a run, or RUN@STEP")
+    _add_out(parser, None)
+
+
+def _add_info(commands: Any) -> None:
+    parser = _command(commands, "info", "describe a model or a run", "", "runs/mine")
+    parser.add_argument("model", nargs="?", help=_MODEL)
+
+
+def _split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    rest, overrides = [], {}
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument.startswith("--config."):
+            key, equals, value = argument.removeprefix("--config.").partition("=")
+            overrides[key] = value if equals else next(remaining, "")
+        else:
+            rest.append(argument)
+    return rest, overrides
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="mmface",
+        description="Faces from attributes, in several modalities at once.",
+        epilog='example: mmface generate --attributes "Smiling,Eyeglasses" --age 45 --out out/',
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for add in (
+        _add_generate,
+        _add_interpolate,
+        _add_prepare,
+        _add_train,
+        _add_evaluate,
+        _add_export,
+        _add_info,
+    ):
+        add(commands)
+    rest, overrides = _split_overrides(arguments)
+    if rest and rest[0].startswith("-") and any(word.startswith("--config") for word in rest):
+        rest.insert(0, "train")
+    request = parser.parse_args(rest or ["--help"])
+    if overrides and request.command != "train":
+        parser.error("--config.KEY is only for train")
+    request.overrides = overrides
+    return request

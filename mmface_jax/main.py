@@ -1,0 +1,41 @@
+"""The `mmface` program."""
+
+import json
+import logging
+import sys
+from collections.abc import Sequence
+
+from mmface_jax.cli import commands
+from mmface_jax.cli.parser import parse
+from mmface_jax.errors import Diverged, UserError
+
+
+class _Messages(logging.Handler):
+    """Writes to standard error without tearing a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    request = parse(sys.argv[1:] if arguments is None else arguments)
+    log = logging.getLogger("mmface_jax")
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+    try:
+        result = getattr(commands, request.command)(request)
+    except (UserError, OSError, Diverged) as error:
+        print(f"mmface: {error}", file=sys.stderr)
+        return 1 if isinstance(error, Diverged) else 2
+    except KeyboardInterrupt:
+        return 130
+    if text := json.dumps(result.data) if request.json else result.text:
+        print(text)
+    return result.status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,116 @@
+"""What may and may not change when a run is resumed or branched."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmface_jax.data.store import Dataset
+from mmface_jax.errors import UserError
+from mmface_jax.methods import METHODS
+from mmface_jax.pipeline.config import differences, flat, stored_config
+from mmface_jax.training import schedule
+from mmface_jax.training.run import Run
+from mmface_jax.training.state import flatten, outline
+
+# These do not affect the weights. The data keys are judged by the data that they lead to.
+_FREE = ("name", "checkpoint_every", "log_every", "sample_every", "max_minutes", "extensions")
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The saved state from which a run is about to branch."""
+
+    run: Run
+    step: int
+
+    def __str__(self) -> str:
+        return f"{self.run.folder.resolve()}@{self.step}"
+
+
+def find_origin(text: str | Path, target: Run) -> Origin | None:
+    """None if `target` has already branched from there, so that the same command resumes it."""
+    run, step = Run.parse(text)
+    if target.exists:
+        source, source_step = Run.parse(target.manifest["origin"] or "")
+        if source_step and source.folder == run.folder.resolve() and step in (None, source_step):
+            return None
+        raise UserError(f"{target.folder} holds a run already. Give --from a new --workdir.")
+    run.manifest  # noqa: B018 - Refuses what is not a run.
+    return Origin(run, run.saved_step(step))
+
+
+def inherit(
+    settings: dict[str, Any], stored: Mapping[str, Any], overrides: Mapping[str, str]
+) -> None:
+    """Fills in what a run knows and a config file cannot: where its data is, and its extensions."""
+    settings["extensions"] = settings["extensions"] or stored["extensions"]
+    data, before = settings["data"], stored["data"]
+    if not data["path"]:
+        data["path"] = before["path"]
+    if "data.labels" in overrides or data["labels"] not in ("", before["labels"]):
+        return
+    labels = Path(before["labels"])
+    data["labels"] = before["labels"]
+    if data["path"] != before["path"]:
+        if labels.is_relative_to(before["path"]):  # A table inside the data moves with it.
+            data["labels"] = labels.relative_to(before["path"]).as_posix()
+        if (Path(data["path"]) / "prepared.json").exists():
+            data["labels"] = ""
+
+
+def check_resume(run: Run, settings: Mapping[str, Any]) -> None:
+    changes = differences(flat(stored_config(run.config)), flat(settings))
+    conflicts = [
+        text
+        for key, text in changes.items()
+        if key not in _FREE and not key.startswith(("data.", "score."))
+    ]
+    if conflicts:
+        raise UserError(
+            f"{run.folder} was started with another config: {'; '.join(conflicts)}. To resume it, "
+            "give only --workdir. For more steps use --extend, and to change course use --from "
+            "with a new --workdir."
+        )
+
+
+def check_data(run: Run, data: Dataset) -> None:
+    if changes := differences(run.manifest["data"], data.fingerprint()):
+        raise UserError(
+            f"The data is not what {run.folder} was trained on: {'; '.join(changes.values())}. "
+            f"Restore it, or carry on with the new data by --from {run.folder} and a new --workdir."
+        )
+
+
+def check_branch(origin: Origin, settings: Mapping[str, Any]) -> None:
+    """A branch may change anything that leaves the saved state's shapes as they are."""
+
+    def shapes(config: Mapping[str, Any]) -> dict[str, Any]:
+        size = schedule.stage_of(schedule.stages(config), origin.step).resolution
+        method = METHODS[config["method"]](config, origin.run.domain, size)
+        return {name: array.shape for name, array in flatten(outline(method)).items()}
+
+    stored = stored_config(origin.run.config).to_dict()
+    if origin.step > schedule.stages(settings)[-1].end or shapes(stored) != shapes(settings):
+        changes = "; ".join(differences(flat(stored), flat(settings)).values())
+        raise UserError(
+            f"The state at {origin} does not fit the networks that this config has at that step "
+            f"({changes}). Keep the architecture and the stages, and use --extend for more steps."
+        )
+
+
+def check_origin_data(origin: Origin | None, data: Dataset) -> None:
+    """A branch may have other images, but of the same kinds."""
+    if origin is None:
+        return
+    kinds = [
+        {
+            "the list of conditions": domain.schema.fields,
+            "the list of modalities and channels": [
+                (m.name, m.channels) for m in domain.modalities
+            ],
+        }
+        for domain in (origin.run.domain, data.domain)
+    ]
+    if changes := differences(*kinds):
+        raise UserError(f"The data does not fit {origin}: {'; '.join(changes.values())}.")

@@ -1,0 +1,77 @@
+"""Getting a run its data, and making sure that it is the data the run began with."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmface_jax import files
+from mmface_jax.conditions import Schema
+from mmface_jax.data import prepare, summary
+from mmface_jax.data.options import Options, listed
+from mmface_jax.data.store import Dataset
+from mmface_jax.errors import UserError
+from mmface_jax.pipeline import demo_data
+from mmface_jax.synthesis.loading import load
+
+log = logging.getLogger(__name__)
+
+
+def require_source(config: Mapping[str, Any]) -> None:
+    path = config["data"]["path"]
+    if path != demo_data.PATH and not (path and Path(path).exists()):
+        problem = f"There is no data at {path}." if path else "No data was given."
+        raise UserError(f"{problem} {config['data']['help']}")
+
+
+def obtain(config: Mapping[str, Any], workdir: Path, accept: Callable[[Dataset], None]) -> Dataset:
+    """The prepared data that the config names. A source is prepared inside the run.
+
+    `accept` may refuse the data, and the run's earlier copy is then left as it was.
+    """
+    options = Options(**{key: value for key, value in config["data"].items() if key != "help"})
+    own, like = workdir / "data", None
+    if options.path == demo_data.PATH:
+        options = dataclasses.replace(options, path=str(demo_data.write(workdir / "demo_faces")))
+        like = load().file.domain  # Its framing is known, so no detector is fetched.
+    if prepare.is_prepared(Path(options.path)):
+        dataset = _narrowed(Dataset(Path(options.path)), options, config["resolution"])
+        accept(dataset)
+        return dataset
+    if Path(options.path).exists() or not prepare.is_prepared(own):
+        require_source(config)
+        source = prepare.Source(options)
+        if not source.is_prepared_in(own, config["resolution"]):
+            with files.building(own) as partial:
+                accept(source.write(partial, config["resolution"], like))
+            log.info("%s", summary.describe(Dataset(own)))
+    else:
+        log.info("%s is gone, so the run's prepared copy is used.", options.path)
+    dataset = Dataset(own)
+    accept(dataset)
+    return dataset
+
+
+def _narrowed(dataset: Dataset, options: Options, resolution: int) -> Dataset:
+    if dataset.resolution < resolution:
+        raise UserError(
+            f"{dataset.folder} was prepared at {dataset.resolution} px. Prepare it with "
+            f"--resolution {resolution}, or set --config.resolution={dataset.resolution}."
+        )
+    if options.labels:
+        raise UserError(f"{dataset.folder} is prepared and has its labels. Leave data.labels out.")
+    if prepare.has_changed(dataset):
+        log.warning(
+            "The source of %s has changed since it was prepared. This run uses it as it was; "
+            "`mmface prepare --force` brings it up to date.",
+            dataset.folder,
+        )
+    schema = dataset.domain.schema
+    chosen = [schema.fields[schema.column(name)] for name in listed(options.attributes)]
+    attributes = [name for name in chosen or schema.attributes if name in schema.attributes]
+    narrow = Schema(tuple(attributes), schema.groups if options.age else ())
+    names = listed(options.modalities.lower())
+    if not options.sketch:
+        names = names or [m.name for m in dataset.domain.modalities if not m.derived_from]
+    return Dataset(dataset.folder, narrow, names)

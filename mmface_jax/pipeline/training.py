@@ -1,0 +1,189 @@
+"""Starting, resuming, branching and extending a run."""
+
+import functools
+import logging
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from mmface_jax import files, runtime
+from mmface_jax.data.sampler import Sampler
+from mmface_jax.data.store import Dataset
+from mmface_jax.errors import Diverged, UserError
+from mmface_jax.evaluation.run_report import write_run_report
+from mmface_jax.methods import METHODS
+from mmface_jax.pipeline import continuity, dataset, demo_data, hooks
+from mmface_jax.pipeline.config import load_config, override, stored_config
+from mmface_jax.pipeline.validation import validate
+from mmface_jax.synthesis.facts import versions
+from mmface_jax.training import history
+from mmface_jax.training.devices import compute_dtype
+from mmface_jax.training.loop import Job, Trainer
+from mmface_jax.training.run import Run
+from mmface_jax.training.state import TrainState
+from mmface_jax.training.stopping import stop_requests
+
+log = logging.getLogger(__name__)
+
+# What a start that was killed before it became a run can leave behind.
+_LEFTOVERS = {"data", "demo_faces", "config.json", "labels.npz", "checkpoints", "metrics.jsonl"}
+
+
+def train(
+    config: ConfigDict | str | Path | None = None,
+    workdir: str | Path | None = None,
+    *,
+    overrides: Mapping[str, str] | None = None,
+    start_from: str | Path | None = None,
+    extend: int = 0,
+) -> TrainState:
+    """Trains in `workdir`, carrying on from its latest checkpoint if it has one.
+
+    Args:
+        config: A config, or its name or path. A run that exists already needs none.
+        workdir: By default, runs/CONFIG_NAME.
+        overrides: Text values by dotted key, as `--config.KEY=VALUE` gives them.
+        start_from: RUN or RUN@STEP: the saved state from which a new run starts.
+        extend: Steps to add to the last stage.
+
+    Returns:
+        The state at the end, or at `max_minutes`.
+    """
+    runtime.configure()
+    run, origin, settings = _resolve(config, workdir, overrides or {}, start_from)
+    if extend:
+        if not (run.exists or origin):
+            raise UserError(f"There is no run in {run.folder} to extend. Check --workdir.")
+        settings["extensions"] = (*settings["extensions"], extend)
+    validate(settings)
+    if not (run.exists or origin):
+        dataset.require_source(settings)
+    _require_room(run)
+    with run.exclusive():
+        data = _begin(run, origin, settings)
+        with stop_requests(settings["max_minutes"]) as should_stop:
+            return _train(run, settings, data, should_stop)
+
+
+def default_workdir(config: ConfigDict | str | Path) -> Path:
+    return Path("runs", (config if isinstance(config, ConfigDict) else load_config(config)).name)
+
+
+def _resolve(
+    config: ConfigDict | str | Path | None,
+    workdir: str | Path | None,
+    overrides: Mapping[str, str],
+    start_from: str | Path | None,
+) -> tuple[Run, continuity.Origin | None, dict[str, Any]]:
+    """The run, the state that it is to branch from if any, and its config."""
+    if workdir is None and (config is None or start_from):
+        raise UserError("Give --config to start a run, and --workdir to resume or to branch one.")
+    run = Run(Path(workdir or default_workdir(config)))
+    origin = continuity.find_origin(start_from, run) if start_from else None
+    earlier = origin.run if origin else run
+    stored = stored_config(earlier.config) if earlier.exists else None
+    if config is None and stored is None:
+        raise UserError(f"There is no run in {run.folder}. Give --config to start one.")
+    chosen = load_config(config) if isinstance(config, (str, Path)) else config or stored
+    assert chosen is not None
+    chosen = ConfigDict(chosen.to_dict())
+    override(chosen, overrides)
+    settings = chosen.to_dict()
+    data = settings["data"]
+    for key in ("path", "labels"):  # A resume may well run from another folder.
+        if data[key] and data[key] != demo_data.PATH and Path(data[key]).expanduser().exists():
+            data[key] = str(Path(data[key]).expanduser().absolute())
+    if stored:
+        continuity.inherit(settings, stored.to_dict(), overrides)
+    return run, origin, settings
+
+
+def _require_room(run: Run) -> None:
+    if run.exists or not run.folder.exists():
+        return
+    names = {path.name for path in run.folder.iterdir()}
+    visible = {name for name in names if not name.startswith(".")}
+    if visible - (_LEFTOVERS if ".starting" in names else set()):
+        raise UserError(f"{run.folder} is not empty, and is not a run. Choose another --workdir.")
+
+
+def _begin(run: Run, origin: continuity.Origin | None, settings: dict[str, Any]) -> Dataset:
+    """Checks a run that exists against the request, or creates it."""
+    if run.exists and not origin:
+        continuity.check_resume(run, settings)
+        data = dataset.obtain(settings, run.folder, functools.partial(continuity.check_data, run))
+        run.save_config(settings)
+        return data
+    if origin:
+        continuity.check_branch(origin, settings)
+        if not Path(settings["data"]["path"]).exists() and (origin.run.folder / "data").exists():
+            settings["data"].update(path=str((origin.run.folder / "data").absolute()), labels="")
+    (marker := run.folder / ".starting").touch()
+    data = dataset.obtain(
+        settings, run.folder, functools.partial(continuity.check_origin_data, origin)
+    )
+    manifest = {
+        "domain": data.domain,
+        "data": data.fingerprint(),
+        "origin": origin and str(origin),
+        "versions": versions(),
+    }
+    if origin:
+        with files.building(run.checkpoints.path(origin.step)) as partial:
+            shutil.copytree(origin.run.checkpoints.path(origin.step), partial, dirs_exist_ok=True)
+        records = history.read(origin.run.metrics)
+        history.write(run.metrics, [record for record in records if record["step"] <= origin.step])
+    run.create(settings, data.pool, manifest)
+    marker.unlink()
+    return data
+
+
+def _train(
+    run: Run, settings: dict[str, Any], data: Dataset, should_stop: Callable[[], bool]
+) -> TrainState:
+    for part in data.train:
+        if len(part) < settings["batch_size"]:
+            log.warning(
+                "There are only %d %s images, fewer than a batch of %d, so batches repeat them.",
+                len(part), part.modality.name, settings["batch_size"],
+            )  # fmt: skip
+    dtype = compute_dtype(settings["precision"])
+    job = Job(
+        settings,
+        method=lambda size: METHODS[settings["method"]](settings, data.domain, size, dtype),
+        batch=Sampler(data, settings["batch_size"], settings["seed"], settings["flip"]),
+        hooks=[
+            hooks.sample_grids(run, data, settings["sample_every"]),
+            *hooks.scoring(run, data, settings["score"]),
+        ],
+    )
+    trainer = Trainer(job, run, should_stop)
+    total = trainer.stages[-1].end
+    if trainer.step < total:
+        log.info("Training %s from step %d to %d.", run.folder, trainer.step, total)
+    try:
+        state = trainer.train()
+    except Diverged as error:
+        write_run_report(run)
+        saved = run.checkpoints.steps()
+        cure = "Start again in another --workdir with a lower --config.learning_rate."
+        if saved:
+            cure = (
+                f"The last good checkpoint is step {saved[-1]}. To carry on from it: mmface train "
+                f"--from {run.folder}@{saved[-1]} --workdir=NEW "
+                f"--config.learning_rate={settings['learning_rate'] / 2:g}"
+            )
+        raise Diverged(f"Training stopped because {error}. {cure}") from None
+    write_run_report(run)
+    if trainer.step < total:
+        log.info("Saved step %d. To resume: mmface train --workdir=%s", trainer.step, run.folder)
+    else:
+        log.info(
+            "%s is finished at step %d; --extend adds steps. Sample grids are in %s. "
+            "For more faces: mmface generate --model %s",
+            run.folder, total, run.folder / "samples", run.folder,
+        )  # fmt: skip
+    return state
