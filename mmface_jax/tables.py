@@ -97,7 +97,9 @@ def read_table(name: str, data: bytes, keys: Sequence[str]) -> Table:
             if wanted.intersection(map(fold, header)):
                 body = ((n, row) for n, row in rows if any(row) and row != header)
                 if sum(map(bool, header)) > 1:
-                    return Table.of(name, header, body)
+                    if table := Table.of(name, header, body):
+                        return table
+                    raise UserError(f"{name} has a header, but no rows.")
                 lone_key = header
     if lone_key:
         raise UserError(f"{name} has no column of labels beside '{max(lone_key)}'.")
@@ -149,5 +151,5 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
         )
 
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        table = [list(rows[0]), *(list(row.values()) for row in rows)]
+        table: list[Iterable[object]] = [rows[0], *(row.values() for row in rows)]
         csv.writer(file).writerows(map(inert, row) for row in table)

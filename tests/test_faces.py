@@ -73,6 +73,8 @@ def test_the_largest_face_is_taken_unless_a_box_selects_another(detector, london
     photo.paste(london[0])
     photo.paste(london[2].resize((250, 250)), (600, 100))
     pixels = np.asarray(photo)
+    save(tmp_path / "two.png", pixels)
+    assert "several faces, such as two.png" in summary.read(prepared(tmp_path))["notes"][0]
     assert detector.largest(pixels).landmarks[2, 0] < 450
     assert detector.largest(pixels, np.array([650, 150, 800, 320])).landmarks[2, 0] > 600
 

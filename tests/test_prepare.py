@@ -52,6 +52,7 @@ def read(folder, table=None, **options):
         CLEAN.replace(",0", ",-1"),
         CLEAN.replace(",0", ",no").replace(",1", ",Yes"),
         CLEAN.replace(",0", ",FALSE").replace(",1", ",TRUE"),
+        CLEAN.replace(",0", ",0.00E+00").replace(",1", ",+1"),
         CLEAN.replace(",0", ",0.0").replace(",1", ",1.0"),
         "file,Smiling,gender,age\nim/2.png,1,M,70\nim/0.png,1,female,25\nim/1.png,0,Male,3-9",
         CLEAN + "im/0.png,yes,0,26\nTotal,2,2,\n",
@@ -96,6 +97,7 @@ def test_xlsx(folder):
         (CLEAN.replace("25", "25,5"), "5 cells under 4"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         ("", "no column"),
+        ("file,Male", "no rows"),
         ("file,modality\n0.png,../up\n", "short name"),
     ],
 )

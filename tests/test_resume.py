@@ -128,6 +128,24 @@ def test_a_folder_of_other_files_is_not_made_a_run(toy, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["config.json"]
 
 
+def test_photos_kept_where_the_run_prepares_its_data_are_not_replaced(copied, toy):
+    shutil.rmtree(copied / "data")
+    shutil.copytree(toy, copied / "data")
+    with pytest.raises(UserError, match="Move your files"):
+        mmface_jax.train(workdir=copied, overrides={"data.path": str(copied / "data")})
+    assert (copied / "data/labels.csv").exists()
+
+
+def test_prepared_data_trains_as_its_source_does(toy, finished, tmp_path, mmface):
+    assert (
+        mmface("prepare", toy, "--resolution=8", "--align=no", "--out", tmp_path / "data")[0] == 0
+    )
+    mmface_jax.train(tiny_config(tmp_path / "data"), tmp_path / "run")
+    assert_same_ending(tmp_path / "run", finished)
+    with pytest.raises(UserError, match="prepared at 8 px"):
+        mmface_jax.train(tiny_config(tmp_path / "data", resolution=16), tmp_path / "larger")
+
+
 def test_a_non_finite_loss_stops_the_run_and_leaves_a_good_checkpoint(finished, tmp_path):
     with pytest.raises(Diverged, match=r"became (nan|inf) at step 13.*checkpoint is step 12"):
         mmface_jax.train(

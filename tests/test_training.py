@@ -70,8 +70,8 @@ def test_each_stage_compiles_four_programs(toy, tmp_path, caplog):
 
 
 def test_the_time_limit():
-    times = iter([0, 59, 61])
-    with stop_requests(1, clock=lambda: next(times)) as should_stop:
+    times = iter([59, 61])
+    with stop_requests(1, since=0, clock=lambda: next(times)) as should_stop:
         assert [should_stop(), should_stop()] == [False, True]
 
 

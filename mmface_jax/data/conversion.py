@@ -80,6 +80,11 @@ class Conversion:
             raise UserError(f"No {name} image is left to train on.{example}")
         findings.skipped.extend(skipped)
         findings.bad_files += len(skipped)
+        if crowded := sorted(self.framing.crowded):
+            findings.notes.append(
+                f"{len(crowded)} {name} images show several faces, such as {', '.join(crowded[:3])}. "
+                "The largest is used; a box in the table selects another."
+            )
         if enlarged:
             findings.notes.append(
                 f"{enlarged} {name} images were enlarged to {self.resolution} px."

@@ -23,11 +23,15 @@ _STRAY, _EYE_DISTANCE = 0.07, 0.18
 
 @dataclasses.dataclass(frozen=True)
 class Framing:
-    """How one modality's images are cut: by the table if it says, else by the detector if any."""
+    """How one modality's images are cut: by the table if it says, else by the detector if any.
+
+    `crowded` collects the images in which there was more than one face to choose from.
+    """
 
     template: np.ndarray
     detector: Detector | None = None
     use_table: bool = True
+    crowded: set[str] = dataclasses.field(default_factory=set)
 
     def cut(self, image: np.ndarray, entry: Entry, size: int) -> np.ndarray:
         """A square: `size` px wide if aligned here, and otherwise at the image's own scale."""
@@ -41,6 +45,8 @@ class Framing:
                 raise UserError("its eye positions are not two points in pixels")
         elif self.detector and (face := self.detector.largest(image, box)):
             points = face.landmarks
+            if face.others:
+                self.crowded.add(entry.files[0])
         elif box is not None:
             points = eyes_in(box)
         elif self.detector:

@@ -1,6 +1,7 @@
 """Turning a table's text into a schema and rows of labels."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from mmface_jax.errors import UserError
 from mmface_jax.tables import Table
 
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"}
-_YES = {"1", "+1", "yes", "y", "true", "t", "wahr", "vrai", "verdadero"}
+_YES = {"1", "yes", "y", "true", "t", "wahr", "vrai", "verdadero"}
 _NO = {"0", "-1", "no", "n", "false", "f", "falsch", "faux", "falso"}
 _GENDERS = {"male": 1, "m": 1, "man": 1, "female": 0, "f": 0, "woman": 0}
 _GENDER = ("gender", "sex")
@@ -23,8 +24,13 @@ _DATE = re.compile(rf"{_MONTH}|\d+([-/.])\d+\1\d+|\d+/\d+|^\d{{5}}$")
 
 
 def _clean(cell: str) -> str:
-    cell = re.sub(r"[.,]0+$", "", cell.casefold().replace("\u2212", "-").lstrip("'"))
-    return "" if cell in _BLANK else cell
+    cell = unicodedata.normalize("NFKC", cell).casefold().replace("\u2212", "-").lstrip("'")
+    if cell in _BLANK:
+        return ""
+    try:
+        return f"{float(cell.replace(',', '.')) + 0:g}"
+    except ValueError:
+        return cell
 
 
 class _Column:

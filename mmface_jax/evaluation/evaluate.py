@@ -7,7 +7,7 @@ from typing import Any
 from mmface_jax import files, runtime
 from mmface_jax.data.options import listed
 from mmface_jax.data.prepare import is_prepared
-from mmface_jax.data.sources.folder import split_of
+from mmface_jax.data.sources.folder import split_of, with_its_splits
 from mmface_jax.errors import UserError
 from mmface_jax.evaluation import report
 from mmface_jax.evaluation.features import InceptionChoice
@@ -56,7 +56,9 @@ def evaluate(
     The arguments are the flags of `mmface evaluate`. Files are written only if `out` is given.
     """
     runtime.configure()
-    reference = reference or split_of(Path(labels).name) or "train"
+    # A lone table is split like any other, whatever it is called.
+    is_lone = len(with_its_splits(Path(labels))) == 1
+    reference = reference or ("" if is_lone else split_of(Path(labels).name)) or "train"
     if reference not in ("train", "test") or judge not in ("finetuned", "frozen"):
         raise UserError("reference must be train or test, and judge finetuned or frozen.")
     if samples is not None and not _FEWEST <= samples <= MAX_FACES:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from mmface_jax.evaluation.judge import trained_judge
 from mmface_jax.faces.align import TEMPLATE
 from mmface_jax.faces.recognise import SAME_PERSON
 from mmface_jax.synthesis.model import Model, Pictures
+
+log = logging.getLogger(__name__)
 
 Figures = dict[str, Any]
 _PAIRS = 1000
@@ -147,6 +150,14 @@ class Measurement:
         return result
 
     def memorisation(self) -> Figures:
+        trained_on, given = self.model.file.pool.counts.sum(), sum(map(len, self.data.train))
+        if trained_on != given:
+            log.warning(
+                "The model was trained on %d images and this data has %d for training. Copies "
+                "of faces that are not in this data will not be found.",
+                trained_on,
+                given,
+            )
         result = {}
         for train, test in zip(self.data.train, self.data.test, strict=True):
             gaps = self.neighbours[train.modality.name][1]
@@ -156,7 +167,8 @@ class Measurement:
                 usual = variety.nearest_training_faces(unseen, train)[1]
                 figures["test_median"] = float(np.median(usual))
                 figures["too_close"] = float((gaps < np.percentile(usual, 1)).mean())
-            result[train.modality.name] = {**figures, "distances": gaps.round(4).tolist()}
+            figures.update(compared_with=len(train), distances=gaps.round(4).tolist())
+            result[train.modality.name] = figures
         return result
 
 

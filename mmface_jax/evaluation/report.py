@@ -104,6 +104,7 @@ def _sections(figures: Figures) -> Iterator[_Section]:
                 ("least", "least", ".3f"),
                 ("test faces' median", "test_median", ".3f"),
                 ("too close", "too_close", ".1%"),
+                ("training faces", "compared_with", "d"),
             ),
             "Root-mean-square pixel distance. Too close means closer than 99% of real test faces "
             "are, so about 1% is expected without copying.",

@@ -29,10 +29,12 @@ class Face(NamedTuple):
     Attributes:
         box: Left, top, right and bottom.
         landmarks: [5, 2]: the eyes, the nose tip and the mouth's corners, the image's left first.
+        others: How many smaller faces were seen with it.
     """
 
     box: np.ndarray
     landmarks: np.ndarray
+    others: int = 0
 
     @property
     def size(self) -> float:
@@ -50,8 +52,8 @@ class Detector:
     def largest(self, image: np.ndarray, within: np.ndarray | None = None) -> Face | None:
         """The largest face in a uint8 image, or the largest whose nose is in the box `within`."""
         for size in _SEARCH_SIZES:
-            for face in self._search(image, size, within):
-                return self._refined(image, face)
+            if faces := self._search(image, size, within):
+                return self._refined(image, faces[0])._replace(others=len(faces) - 1)
             if within is not None or size >= max(image.shape):
                 break
         return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from mmface_jax import files
 from mmface_jax.conditions import Schema
-from mmface_jax.data import prepare, summary
+from mmface_jax.data import prepare, store, summary
 from mmface_jax.data.options import Options, listed
 from mmface_jax.data.store import Dataset
 from mmface_jax.errors import UserError
@@ -43,6 +43,8 @@ def obtain(config: Mapping[str, Any], workdir: Path, accept: Callable[[Dataset],
         require_source(config)
         source = prepare.Source(options)
         if not source.is_prepared_in(own, config["resolution"]):
+            if own.exists() and not store.owns(own):
+                raise UserError(f"The run keeps its prepared data in {own}. Move your files out.")
             with files.building(own) as partial:
                 accept(source.write(partial, config["resolution"], like))
             log.info("%s", summary.describe(Dataset(own)))

@@ -2,6 +2,7 @@
 
 import logging
 import statistics
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from mmface_jax import images
 from mmface_jax.data.store import Dataset
 from mmface_jax.evaluation import distances, reference, variety
 from mmface_jax.evaluation.features import InceptionChoice
+from mmface_jax.evaluation.run_report import write_run_report
 from mmface_jax.synthesis.loading import from_state
 from mmface_jax.training.loop import Hook
 from mmface_jax.training.run import Run
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 _GRID_FACES = 32
 _COLLAPSED = 0.35
 _PROXY_SAMPLES = 1000
+_REPORT_SECONDS = 600
 
 
 def sample_grids(run: Run, data: Dataset, every: int) -> Hook:
@@ -46,6 +49,20 @@ def sample_grids(run: Run, data: Dataset, every: int) -> Hook:
                 step, 100 * spread,
             )  # fmt: skip
         return {"variety": spread}
+
+    return Hook(every, look)
+
+
+def reporting(run: Run, every: int) -> Hook:
+    """Keeps report.html fresh, though not so often that drawing it slows a fast run."""
+    written = time.monotonic()
+
+    def look(state: TrainState, stage: Stage) -> Mapping[str, Any]:
+        nonlocal written
+        if time.monotonic() > written + _REPORT_SECONDS:
+            write_run_report(run)
+            written = time.monotonic()
+        return {}
 
     return Hook(every, look)
 

@@ -3,6 +3,7 @@
 import functools
 import logging
 import shutil
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,7 @@ def train(
     Returns:
         The state at the end, or at `max_minutes`.
     """
+    started = time.monotonic()
     runtime.configure()
     run, origin, settings = _resolve(config, workdir, overrides or {}, start_from)
     if extend:
@@ -64,7 +66,7 @@ def train(
     _require_room(run)
     with run.exclusive():
         data = _begin(run, origin, settings)
-        with stop_requests(settings["max_minutes"]) as should_stop:
+        with stop_requests(settings["max_minutes"], started) as should_stop:
             return _train(run, settings, data, should_stop)
 
 
@@ -157,6 +159,7 @@ def _train(
         batch=Sampler(data, settings["batch_size"], settings["seed"], settings["flip"]),
         hooks=[
             hooks.sample_grids(run, data, settings["sample_every"]),
+            hooks.reporting(run, settings["sample_every"]),
             *hooks.scoring(run, data, settings["score"]),
         ],
     )

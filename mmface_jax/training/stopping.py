@@ -11,14 +11,14 @@ from typing import Any
 
 @contextlib.contextmanager
 def stop_requests(
-    minutes: float, clock: Callable[[], float] = time.monotonic
+    minutes: float, since: float, clock: Callable[[], float] = time.monotonic
 ) -> Iterator[Callable[[], bool]]:
     """Yields a test for whether to stop. With `minutes` at 0 there is no time limit.
 
     A signal is held back until the block ends, and then has its usual effect. A second Ctrl-C
     has it at once.
     """
-    deadline = clock() + 60 * minutes if minutes else math.inf
+    deadline = since + 60 * minutes if minutes else math.inf
     received: list[int] = []
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()

@@ -63,6 +63,10 @@ def with_labels(listing: Listing, request: Request) -> Listing:
     if len(parts) > 1:
         if split_of(names[0]) != "train":
             raise UserError(f"{' and '.join(names)} have no training table beside them. Add it.")
+        request.findings.notes.append(
+            f"{basename(names[0])} gives the training faces, and "
+            f"{' and '.join(map(basename, names[1:]))} the test faces."
+        )
         for name, part in zip(names, parts, strict=True):
             if not part.find("split"):
                 part.columns["split"] = [split_of(name)] * len(part)
