@@ -55,6 +55,8 @@ def claim(paths: Iterable[Path], force: bool) -> None:
     if taken and not force:
         raise UserError(f"{taken[0]} already exists. Choose another --out, or add --force.")
     for folder in {path.parent for path in paths}:
+        if folder.is_file():
+            raise UserError(f"{folder} is a file. Give --out a folder.")
         folder.mkdir(parents=True, exist_ok=True)
 
 

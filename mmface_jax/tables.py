@@ -1,5 +1,6 @@
 """The one table reader, and the writer of the CSV files that the commands leave."""
 
+import contextlib
 import csv
 import dataclasses
 import io
@@ -91,22 +92,24 @@ def read_table(name: str, data: bytes, keys: Sequence[str]) -> Table:
     """Reads CSV, TSV or xlsx. The header is the first row with a cell that is one of `keys`."""
     wanted = {fold(key) for key in keys}
     readings = _sheets(name, data) if name.lower().endswith(".xlsx") else _delimited(name, data)
-    lone_key = None
-    for rows in readings:
-        for _, header in itertools.islice(rows, _HEADER_WITHIN):
-            if wanted.intersection(map(fold, header)):
-                body = ((n, row) for n, row in rows if any(row) and row != header)
-                if sum(map(bool, header)) > 1:
-                    if table := Table.of(name, header, body):
-                        return table
-                    raise UserError(f"{name} has a header, but no rows.")
-                lone_key = header
-    if lone_key:
-        raise UserError(f"{name} has no column of labels beside '{max(lone_key)}'.")
-    raise UserError(
+    problem = UserError(
         f"{name} has no column that names the images. Head it '{keys[0]}', and separate the "
         "columns with commas, semicolons or tabs."
     )
+    for rows in readings:
+        header: list[str] = []
+        with contextlib.suppress(UserError):  # Under the wrong separator, any quote looks wrong.
+            for _, row in itertools.islice(rows, _HEADER_WITHIN):
+                if wanted.intersection(map(fold, row)):
+                    if sum(map(bool, row)) > 1:
+                        header = row
+                        break
+                    problem = UserError(f"{name} has no column of labels beside '{max(row)}'.")
+        if header:
+            if table := Table.of(name, header, ((n, r) for n, r in rows if any(r) and r != header)):
+                return table
+            raise UserError(f"{name} has a header, but no rows.")
+    raise problem
 
 
 def _delimited(name: str, data: bytes) -> Iterator[Rows]:
@@ -114,13 +117,15 @@ def _delimited(name: str, data: bytes) -> Iterator[Rows]:
 
     def rows(delimiter: str) -> Rows:
         reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
         )
+        line = 0
         try:
             for row in reader:
-                yield reader.line_num, [cell.strip() for cell in row]
+                line = reader.line_num
+                yield line, [cell.strip() for cell in row]
         except csv.Error as error:
-            raise UserError(f"{name}, line {reader.line_num}: {error}. Check its quotes.") from None
+            raise UserError(f"{name}, line {line + 1}: {error}. Check its quotes.") from None
 
     return map(rows, ",;\t|")
 

@@ -66,6 +66,24 @@ def test_nothing_is_overwritten_without_force(mmface, tmp_path):
     assert mmface("generate", "--out", tmp_path, "--force")[0] == 0
 
 
+def test_force_leaves_no_stale_faces_and_flags_are_read_as_meant(mmface, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert mmface("generate", "--out=~/out")[0] == 0
+    wishes = "--attributes=Male", "--attributes=Beard"
+    faces = json.loads(
+        mmface("generate", *wishes, "--count=2", "--out=~/out", "--force", "--json")[1]
+    )
+    assert [(face["Male"], face["Beard"]) for face in faces["faces"]] == [(1, 1)] * 2
+    assert len(list(tmp_path.glob("out/0*.png"))) == 4
+
+
+def test_a_mistake_in_a_config_file_names_its_line(tmp_path):
+    lines = "import mmface_jax", "def get_config():", "    mmface_jax.load_config('demo').stpes = 5"
+    (tmp_path / "mine.py").write_text("\n".join(lines))
+    with pytest.raises(mmface_jax.UserError, match=r"line 3.*stpes"):
+        mmface_jax.load_config(tmp_path / "mine.py")
+
+
 def test_interpolation_runs_between_the_generated_faces(mmface, tmp_path):
     model = mmface_jax.load()
     wishes = "Male,no Smiling,no Mouth_Open,no Beard,no Eyeglasses"
@@ -148,7 +166,7 @@ def test_every_config_is_valid(path):
         ("train --workdir=nowhere", "no run in nowhere"),
         ("train --config=nothing", "custom"),
         ("train --config=custom", "--config.data.path"),
-        ("train --config=custom --config.data.path=absent", "no data at absent"),
+        ("train --config=custom --config.data.path=absent", "no data at"),
         ("--config=configs/celeba_hq.py", "Download CelebAMask-HQ"),
         ("train --config=demo --config.stepz=3", "Did you mean steps"),
         ("train --config=demo --config.steps=many", "whole number"),

@@ -119,6 +119,14 @@ def test_modalities_that_are_framed_differently_are_reported(fairface, tmp_path,
     assert any("framed differently" in note for note in notes) == disagree
 
 
+@pytest.mark.parametrize("box", ["0.2,0.2,0.8,0.8", "500,500,900,900"])
+def test_a_box_in_other_units_is_not_used(tmp_path, box):
+    save(tmp_path / "a.png", shade(0, (64, 64)))
+    layouts.write(tmp_path / "t.csv", "file,x_min,y_min,x_max,y_max", f"a.png,{box}")
+    with pytest.raises(UserError, match="not in pixels of this image"):
+        prepared(tmp_path)
+
+
 def test_without_the_detector_only_uniform_crops_are_taken_as_they_are(tmp_path, monkeypatch):
     monkeypatch.setenv("MMFACE_MODELS", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

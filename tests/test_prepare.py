@@ -42,6 +42,7 @@ def read(folder, table=None, **options):
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
+        '"' + CLEAN.strip().replace(",", '";"').replace("\n", '"\n"') + '"',
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "My faces, labelled\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
         "sep=;\n" + CLEAN.replace(",", ";"),
@@ -97,6 +98,7 @@ def test_xlsx(folder):
         (CLEAN.replace("25", "25,5"), "5 cells under 4"),
         (CLEAN.encode("utf-16"), "CSV UTF-8"),
         ("", "no column"),
+        (CLEAN.replace(",25", ',"25'), "line 2.*quotes"),
         ("file,Male", "no rows"),
         ("file,modality\n0.png,../up\n", "short name"),
     ],
@@ -111,6 +113,46 @@ def test_a_name_that_fits_two_images_is_refused(folder):
     save(folder / "other/0.png", shade(99))
     with pytest.raises(UserError, match=r"could be im/0\.png or other/0\.png"):
         read(folder, CLEAN.replace("im/", ""))
+
+
+def test_a_row_for_a_missing_file_does_not_label_its_namesake(folder):
+    (folder / "im/2.png").rename(folder / "2.png")
+    assert len(read(folder, CLEAN).train[0]) == 2
+
+
+def reds(part):
+    return part.images(8)[:, 0, 0, 0].tolist()
+
+
+def two_folders(root, *names):
+    for i, name in enumerate(f"{folder}/{n}.png" for folder in names for n in range(2)):
+        save(root / name, shade(i))
+    return root
+
+
+@pytest.mark.parametrize("options", [{}, {"modalities": "visible,Near IR"}])
+def test_a_modality_column_chooses_among_namesakes(tmp_path, options):
+    table = "file,modality\n0.png,visible\n1.png,visible\n1.png,near_ir"
+    data = read(two_folders(tmp_path / "faces", "visible", "Near IR"), table, **options)
+    assert [reds(part) for part in data.train] == [[0, 1], [3]]
+    assert data.train[0].subjects[1] == data.train[1].subjects[0]
+
+
+def test_a_row_per_person_reaches_into_sub_folders(tmp_path):
+    data = read(two_folders(tmp_path / "faces", "007/2019", "ben"), "identity,Male\n7,0\nBen,1")
+    assert data.train[0].labels.ravel().tolist() == [0, 0, 1, 1]
+
+
+def test_train_and_test_folders_are_the_split(tmp_path):
+    root = two_folders(tmp_path / "faces", "train", "test")
+    assert reds(read(root).test[0]) == [2, 3]
+    layouts.write(root / "train.csv", "file,Male", "0.png,0", "1.png,1")
+    layouts.write(root / "test.csv", "file,Male", "0.png,1")
+    assert reds(read(root).test[0]) == [2]
+    layouts.write(root / "test.csv", "file,sex", "0.png,M")
+    data = read(root)
+    assert reds(data.train[0]) == [0, 1]
+    assert "test.csv lacks these columns" in summary.describe(data)
 
 
 def test_an_empty_cell_is_unknown_and_the_rest_is_kept(folder):
@@ -197,7 +239,7 @@ def test_a_changed_source_is_noticed_and_only_force_replaces_the_result(folder):
 
 def test_force_never_removes_the_users_files(folder):
     out = read(folder, CLEAN).folder
-    layouts.write(out / "notes.txt", "mine")
+    layouts.write(out / ".git/HEAD", "mine")
     for target in (out, folder):
         with pytest.raises(UserError, match="not prepared data"):
             prepare(Options(str(folder), align="no"), 8, target, force=True)

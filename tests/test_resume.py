@@ -116,6 +116,32 @@ def test_data_is_judged_by_its_content(copied, toy, tmp_path):
     assert mmface_jax.train(workdir=copied).step == 16  # The run's own copy was never touched.
 
 
+def test_a_mistyped_path_never_falls_back_on_the_old_data(copied, tmp_path):
+    for where in ({"workdir": copied}, {"workdir": tmp_path / "new", "start_from": copied}):
+        with pytest.raises(UserError, match="no data at"):
+            mmface_jax.train(**where, overrides={"data.path": "typo"})
+
+
+def test_a_branch_keeps_its_own_data_and_never_borrows_labels(copied, toy, tmp_path):
+    source = Path(shutil.copytree(toy, tmp_path / "source"))
+    table = (source / "labels.csv").rename(tmp_path / "old.csv")
+    mmface_jax.train(
+        workdir=copied, overrides={"data.path": str(source), "data.labels": str(table)}
+    )
+    mmface_jax.train(workdir=tmp_path / "a", start_from=copied, overrides={"data.path": str(toy)})
+    assert Run(tmp_path / "a").config["data"]["labels"] == ""
+    table.unlink()
+    mmface_jax.train(workdir=tmp_path / "b", start_from=copied)
+    shutil.rmtree(copied)
+    assert mmface_jax.train(workdir=tmp_path / "b").step == 16
+
+
+def test_a_damaged_checkpoint_is_named(copied):
+    (copied / "checkpoints/16/_METADATA").write_text("{")
+    with pytest.raises(UserError, match="16 cannot be read"):
+        mmface_jax.load(copied)
+
+
 def test_a_second_live_trainer_is_refused(copied):
     with Run(copied).exclusive(), pytest.raises(UserError, match="Another process"):
         mmface_jax.train(workdir=copied)

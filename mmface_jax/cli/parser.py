@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so that --help is instant."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,19 @@ def _seeds(text: str) -> list[int]:
         return [int(part) for part in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError("give whole numbers, such as 3,7") from None
+
+
+class _Join(argparse.Action):
+    """A repeated flag adds to its comma-separated list."""
+
+    def __call__(self, parser: Any, request: Any, values: Any, option: str | None = None) -> None:
+        setattr(request, self.dest, ",".join(filter(None, [getattr(request, self.dest), values])))
+
+
+def _expand_home(argument: str) -> str:
+    """Shells leave the ~ in --flag=~/path alone, and a folder called ~ is dangerous to remove."""
+    flag, equals, value = argument.partition("=")
+    return flag + equals + os.path.expanduser(value) if flag.startswith("--") else argument
 
 
 def _command(commands: Any, name: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
@@ -36,7 +50,7 @@ def _add_out(parser: argparse.ArgumentParser, default: str | None) -> None:
 
 def _add_wishes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help=_MODEL)
-    parser.add_argument("--attributes", help='such as "Male,Smiling,no Eyeglasses"')
+    parser.add_argument("--attributes", action=_Join, help='such as "Male,Smiling,no Eyeglasses"')
     parser.add_argument("--age", help="in years, or a group such as 60+")
 
 
@@ -85,7 +99,10 @@ def _add_prepare(commands: Any) -> None:
     parser.add_argument("source", help="a folder or a zip")
     _add_source(parser)
     parser.add_argument(
-        "--attributes", default="", help="the columns to use (default: all binary ones)"
+        "--attributes",
+        action=_Join,
+        default="",
+        help="the columns to use (default: all binary ones)",
     )
     parser.add_argument(
         "--resolution", type=int, default=128, help="the largest size to train at (default: 128)"
@@ -198,7 +215,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         _add_info,
     ):
         add(commands)
-    rest, overrides = _split_overrides(arguments)
+    rest, overrides = _split_overrides([_expand_home(word) for word in arguments])
     if rest and rest[0].startswith("-") and any(word.startswith("--config") for word in rest):
         rest.insert(0, "train")
     request = parser.parse_args(rest or ["--help"])

@@ -13,7 +13,7 @@ from mmface_jax.conditions import Schema, fold
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.labels import read_labels
 from mmface_jax.data.options import Options, listed
-from mmface_jax.data.sources.listing import IDENTITY, Listing
+from mmface_jax.data.sources.listing import IDENTITY, SPLITS, Listing, folder_split, person
 from mmface_jax.data.tree import without_suffix
 from mmface_jax.errors import UserError
 from mmface_jax.tables import Table
@@ -21,9 +21,6 @@ from mmface_jax.tables import Table
 VISIBLE = "visible"
 _EYES = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y")
 _BOX = ("x_min", "y_min", "x_max", "y_max")
-_SPLITS = {"train": False, "training": False, "": False} | dict.fromkeys(
-    ("test", "testing", "val", "valid", "validation"), True
-)
 
 
 class Entry(NamedTuple):
@@ -85,21 +82,28 @@ def _coordinates(table: Table, headings: Sequence[str]) -> list[np.ndarray | Non
 def _subjects(listing: Listing, modalities: Sequence[str]) -> list[str]:
     """Without an identity, images are of one person if only their modality's folder differs."""
     identities = listing.table.get(*IDENTITY) or [""] * len(modalities)
-    return [
-        identity.casefold()
-        or "/" + re.sub(rf"(^|/){modality}/", r"\1", without_suffix(files[0]).lower())
-        for identity, files, modality in zip(identities, listing.files, modalities, strict=True)
-    ]
+    subjects = []
+    for identity, files, modality in zip(identities, listing.files, modalities, strict=True):
+        parts = without_suffix(files[0]).lower().split("/")
+        path = "".join(f"/{part}" for part in parts if fold(part) != fold(modality))
+        subjects.append(person(identity) or path)
+    return subjects
 
 
-def _held_out(table: Table, subjects: Sequence[str], fraction: float) -> list[bool]:
-    if cells := table.get("split"):
-        if unknown := [row for row, cell in enumerate(cells) if cell.lower() not in _SPLITS]:
-            raise UserError(
-                f"{table.where(unknown)}: split is '{cells[unknown[0]]}'. Write train or test."
-            )
-        if any(given := [_SPLITS[cell.lower()] for cell in cells]):
-            return given
+def _held_out(
+    listing: Listing, subjects: Sequence[str], fraction: float, findings: Findings
+) -> list[bool]:
+    cells = listing.table.get("split") or [folder_split(files[0]) for files in listing.files]
+    if unknown := [row for row, cell in enumerate(cells) if cell and cell.lower() not in SPLITS]:
+        raise UserError(
+            f"{listing.table.where(unknown)}: split is '{cells[unknown[0]]}'. Write train or test."
+        )
+    given = [SPLITS.get(cell.lower()) == "test" for cell in cells]
+    if any(given) and not all(given):
+        sides = set(zip(subjects, given, strict=True))
+        if both := len(sides) - len(set(subjects)):
+            findings.notes.append(f"The source's own split has {both} people on both sides.")
+        return given
     # Ordering people by a hash makes the split independent of the rows' order and the run's seed.
     sizes = collections.Counter(subjects)
     room, chosen = fraction * len(subjects), set()
@@ -117,7 +121,7 @@ def catalogue(listing: Listing, options: Options, findings: Findings) -> Catalog
     modalities, chosen = _modalities(table, options)
     subjects = _subjects(listing, modalities)
     numbers = {subject: number for number, subject in enumerate(dict.fromkeys(subjects))}
-    test = _held_out(table, subjects, options.test_fraction)
+    test = _held_out(listing, subjects, options.test_fraction, findings)
     eyes, boxes = _coordinates(table, _EYES), _coordinates(table, _BOX)
 
     entries: dict[str, list[Entry]] = {name: [] for name in chosen}

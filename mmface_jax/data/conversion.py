@@ -82,7 +82,8 @@ class Conversion:
         findings.bad_files += len(skipped)
         if crowded := sorted(self.framing.crowded):
             findings.notes.append(
-                f"{len(crowded)} {name} images show several faces, such as {', '.join(crowded[:3])}. "
+                f"{len(crowded)} {name} images show several faces, such as "
+                f"{', '.join(crowded[:3])}. "
                 "The largest is used; a box in the table selects another."
             )
         if enlarged:

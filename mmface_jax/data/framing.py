@@ -21,6 +21,15 @@ _SAMPLE = 48
 _STRAY, _EYE_DISTANCE = 0.07, 0.18
 
 
+def _lies_in(image: np.ndarray, corners: np.ndarray) -> bool:
+    """Whether two points are some pixels apart, and centred within the image."""
+    points = corners.reshape(2, 2)
+    centre = points.mean(0)
+    return bool(
+        np.ptp(points, axis=0).max() >= 2 and all(centre > 0) and all(centre < image.shape[1::-1])
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Framing:
     """How one modality's images are cut: by the table if it says, else by the detector if any.
@@ -38,11 +47,13 @@ class Framing:
         if not self.use_table:
             return centre_square(image)
         box = entry.box if entry.box is not None and (entry.box[2:] > entry.box[:2]).all() else None
+        if box is not None and not _lies_in(image, box):
+            raise UserError("its box is not in pixels of this image")
         if entry.eyes is not None:
             points = entry.eyes.reshape(2, 2)
             points = points[points[:, 0].argsort()]  # Tables disagree on whose left is meant.
-            if np.ptp(points, axis=0).max() < 2:
-                raise UserError("its eye positions are not two points in pixels")
+            if not _lies_in(image, entry.eyes):
+                raise UserError("its eye positions are not in pixels of this image")
         elif self.detector and (face := self.detector.largest(image, box)):
             points = face.landmarks
             if face.others:

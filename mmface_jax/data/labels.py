@@ -160,9 +160,13 @@ def varying(schema: Schema, labels: np.ndarray, findings: Findings) -> Schema:
         ):
             findings.notes.append(f"No training face is aged {', '.join(empty)}.")
     if constant:
-        findings.notes.append(f"These never vary, and are left out: {', '.join(constant)}.")
+        findings.notes.append(
+            f"These never vary where they are known, and are left out: {', '.join(constant)}."
+        )
     if len(constant) == len(schema.fields):
-        findings.notes.append("There are no labels, so faces cannot be asked for by attributes.")
+        findings.notes.append(
+            "No CSV, TSV or xlsx table gives labels, so the model will have no conditions."
+        )
     return Schema(
         tuple(name for name in schema.attributes if name not in constant),
         tuple(group for group in schema.groups if group.name not in constant),

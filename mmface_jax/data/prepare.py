@@ -31,6 +31,8 @@ class Source:
         path = Path(options.path).expanduser()
         if not options.path or not path.exists():
             raise UserError(f"The data path '{options.path}' does not exist. Check it.")
+        if is_prepared(path):
+            raise UserError(f"{path} is prepared already. Give it to `mmface train`.")
         self.options, self.tree = options, Tree(path)
 
     def signature(self, resolution: int) -> str:

@@ -13,12 +13,14 @@ import cv2
 import numpy as np
 
 from mmface_jax import files
-from mmface_jax.conditions import LabelPool, Schema
+from mmface_jax.conditions import LabelPool, Schema, fold
 from mmface_jax.domain import RESOLUTIONS, Domain, Modality
 from mmface_jax.errors import UserError
 
 MANIFEST = "prepared.json"
-_OWN_FILES = re.compile(r"prepared\.json|summary\.json|contact_sheet\.png|skipped\.csv|.*\.u8|\..*")
+_OWN_FILES = re.compile(
+    r"prepared\.json|summary\.json|contact_sheet\.png|skipped\.csv|.*\.u8|\.DS_Store"
+)
 
 
 def owns(folder: Path) -> bool:
@@ -117,12 +119,12 @@ class Dataset:
         stored = Domain.from_json(self.manifest["domain"])
         usable = self.manifest.get("conditions")
         schema = schema or (Schema.from_json(usable) if usable else stored.schema)
-        by_name = dict(zip(stored.names, stored.modalities, strict=True))
-        if unknown := [name for name in modalities if name not in by_name]:
+        by_name = {fold(modality.name): modality for modality in stored.modalities}
+        if unknown := [name for name in modalities if fold(name) not in by_name]:
             raise UserError(
-                f"{folder} has no '{unknown[0]}' modality. It has: {', '.join(by_name)}."
+                f"{folder} has no '{unknown[0]}' modality. It has: {', '.join(stored.names)}."
             )
-        chosen = tuple(by_name[name] for name in modalities or by_name)
+        chosen = tuple(by_name[fold(name)] for name in modalities or by_name)
         self.domain = Domain(schema, chosen, stored.template)
         self._columns = [stored.schema.column(field) for field in self.domain.schema.fields]
 

@@ -71,7 +71,11 @@ class Tree:
 
     def _open_zip(self) -> dict[str, str]:
         try:
-            self._zip = zipfile.ZipFile(self.path)
+            self._zip = zipfile.ZipFile(self.path, metadata_encoding="utf-8")
+        except UnicodeDecodeError:
+            raise UserError(
+                f"The names in {self.path} are not UTF-8. Unpack it, and give the folder."
+            ) from None
         except zipfile.BadZipFile:
             raise UserError(
                 f"{self.path} is neither a folder nor a complete zip. Give the folder of images."

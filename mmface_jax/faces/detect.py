@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from mmface_jax.errors import UserError
+from mmface_jax.faces.align import TEMPLATE, align, similarity
 from mmface_jax.images import as_rgb
 from mmface_jax.weights import Weights
 
@@ -18,7 +19,7 @@ YUNET = Weights(
 
 # YuNet sees faces of 10 to 300 px, so the photo is searched at these sizes, largest faces first.
 _SEARCH_SIZES = (256, 640, 1600)
-_CLOSE_UP = 192
+_CLOSE_UP, _LOOSE = 192, 0.6 * TEMPLATE + 0.2
 _CONFIDENCE = 0.8
 _MARGIN = 32
 
@@ -59,15 +60,26 @@ class Detector:
         return None
 
     def _refined(self, image: np.ndarray, face: Face) -> Face:
-        """YuNet's landmarks are noisy, so those of a close-up and its mirror are averaged."""
-        width = image.shape[1]
-        mirrored_box = np.array(
-            [width - face.box[2], face.box[1], width - face.box[0], face.box[3]]
-        )
-        looks = [found.landmarks for found in self._search(image, _CLOSE_UP, face.box)[:1]]
-        for found in self._search(image[:, ::-1], _CLOSE_UP, mirrored_box)[:1]:
-            looks.append(found.landmarks[[1, 0, 2, 4, 3]] * [-1, 1] + [width, 0])
-        return Face(face.box, np.mean(looks or [face.landmarks], axis=0))
+        """YuNet's landmarks are noisy, and lean towards an upright face.
+
+        So they are found again on a straightened close-up and its mirror image, and once more if
+        that turned the face further.
+        """
+        middle = np.array([0.3, 0.3, 0.7, 0.7]) * _CLOSE_UP
+        for _ in range(3):
+            close_up = align(image, face.landmarks, _LOOSE, _CLOSE_UP)
+            looks = [found.landmarks for found in self._search(close_up, _CLOSE_UP, middle)[:1]]
+            for found in self._search(close_up[:, ::-1], _CLOSE_UP, middle)[:1]:
+                looks.append(found.landmarks[[1, 0, 2, 4, 3]] * [-1, 1] + [_CLOSE_UP, 0])
+            if not looks:
+                break
+            seen, matrix = np.mean(looks, axis=0), similarity(face.landmarks, _LOOSE * _CLOSE_UP)
+            face = face._replace(
+                landmarks=np.linalg.solve(matrix[:, :2], (seen - matrix[:, 2]).T).T
+            )
+            if abs(similarity(seen, _LOOSE * _CLOSE_UP)[1, 0]) < 0.04:
+                break
+        return face
 
     def _search(self, image: np.ndarray, size: int, box: np.ndarray | None) -> list[Face]:
         corner = np.zeros(2, int)

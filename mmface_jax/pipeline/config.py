@@ -4,6 +4,7 @@ import ast
 import difflib
 import math
 import runpy
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,16 @@ def load_config(name: str | Path) -> ConfigDict:
     if not path.is_file() or path.suffix != ".py":
         known = ", ".join(sorted(path.stem for path in CONFIGS.glob("*.py")))
         raise UserError(f"There is no config '{name}'. Give a Python file, or one of: {known}.")
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if get_config is None:
-        raise UserError(f"{path} must define get_config(). See {CONFIGS / 'custom.py'}.")
-    config = get_config()
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+    except Exception as error:  # It is the user's own code.
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        raise UserError(
+            f"{path}{f', line {lines[-1]}' if lines else ''}: {repr(error)[:200]}. It must define "
+            f"get_config(), as {CONFIGS / 'custom.py'} does."
+        ) from error
     config.name = path.stem
     return config.lock()
 

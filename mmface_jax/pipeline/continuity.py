@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mmface_jax.data.prepare import is_prepared
 from mmface_jax.data.store import Dataset
 from mmface_jax.errors import UserError
 from mmface_jax.methods import METHODS
@@ -41,22 +42,29 @@ def find_origin(text: str | Path, target: Run) -> Origin | None:
 
 
 def inherit(
-    settings: dict[str, Any], stored: Mapping[str, Any], overrides: Mapping[str, str]
+    settings: dict[str, Any], stored: Mapping[str, Any], labels_given: bool, branching: bool
 ) -> None:
     """Fills in what a run knows and a config file cannot: where its data is, and its extensions."""
     settings["extensions"] = settings["extensions"] or stored["extensions"]
     data, before = settings["data"], stored["data"]
-    if not data["path"]:
-        data["path"] = before["path"]
-    if "data.labels" in overrides or data["labels"] not in ("", before["labels"]):
+    data["path"] = data["path"] or before["path"]
+    if labels_given:
         return
-    labels = Path(before["labels"])
-    data["labels"] = before["labels"]
-    if data["path"] != before["path"]:
-        if labels.is_relative_to(before["path"]):  # A table inside the data moves with it.
-            data["labels"] = labels.relative_to(before["path"]).as_posix()
-        if (Path(data["path"]) / "prepared.json").exists():
-            data["labels"] = ""
+    labels, data["labels"] = Path(before["labels"]), before["labels"]
+    if data["path"] == before["path"]:
+        return
+    if is_prepared(Path(data["path"])):
+        data["labels"] = ""
+    elif labels.is_relative_to(before["path"]):  # A table inside the data moves with it.
+        data["labels"] = str(data["path"] / labels.relative_to(before["path"]))
+    elif branching and labels.is_absolute():  # It describes the old images, not these.
+        data["labels"] = ""
+
+
+def prepared_copy(run: Run, settings: Mapping[str, Any]) -> Path | None:
+    """The run's own copy of its data, unless `settings` names another source."""
+    same = all(settings["data"][key] == run.config["data"][key] for key in ("path", "labels"))
+    return run.folder / "data" if same and is_prepared(run.folder / "data") else None
 
 
 def check_resume(run: Run, settings: Mapping[str, Any]) -> None:
@@ -78,7 +86,8 @@ def check_data(run: Run, data: Dataset) -> None:
     if changes := differences(run.manifest["data"], data.fingerprint()):
         raise UserError(
             f"The data is not what {run.folder} was trained on: {'; '.join(changes.values())}. "
-            f"Restore it, or carry on with the new data by --from {run.folder} and a new --workdir."
+            "Restore it, or use a new --workdir. With the same conditions and modalities, that "
+            f"can start --from {run.folder}."
         )
 
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import logging
+import os
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,10 +27,13 @@ def require_source(config: Mapping[str, Any]) -> None:
         raise UserError(f"{problem} {config['data']['help']}")
 
 
-def obtain(config: Mapping[str, Any], workdir: Path, accept: Callable[[Dataset], None]) -> Dataset:
+def obtain(
+    config: Mapping[str, Any], workdir: Path, accept: Callable[[Dataset], None], copy: Path | None
+) -> Dataset:
     """The prepared data that the config names. A source is prepared inside the run.
 
-    `accept` may refuse the data, and the run's earlier copy is then left as it was.
+    `accept` may refuse the data, and the run's earlier copy is then left as it was. `copy`
+    stands in for a source that is gone.
     """
     options = Options(**{key: value for key, value in config["data"].items() if key != "help"})
     own, like = workdir / "data", None
@@ -39,7 +44,13 @@ def obtain(config: Mapping[str, Any], workdir: Path, accept: Callable[[Dataset],
         dataset = _narrowed(Dataset(Path(options.path)), options, config["resolution"])
         accept(dataset)
         return dataset
-    if Path(options.path).exists() or not prepare.is_prepared(own):
+    needed = [options.path, *filter(os.path.isabs, [options.labels])]
+    if copy and (gone := [path for path in needed if not Path(path).exists()]):
+        log.info("%s is gone, so the prepared copy in %s is used.", gone[0], copy)
+        if copy != own:
+            with files.building(own) as partial:
+                shutil.copytree(copy, partial, dirs_exist_ok=True)
+    else:
         require_source(config)
         source = prepare.Source(options)
         if not source.is_prepared_in(own, config["resolution"]):
@@ -48,8 +59,6 @@ def obtain(config: Mapping[str, Any], workdir: Path, accept: Callable[[Dataset],
             with files.building(own) as partial:
                 accept(source.write(partial, config["resolution"], like))
             log.info("%s", summary.describe(Dataset(own)))
-    else:
-        log.info("%s is gone, so the run's prepared copy is used.", options.path)
     dataset = Dataset(own)
     accept(dataset)
     return dataset
@@ -63,6 +72,9 @@ def _narrowed(dataset: Dataset, options: Options, resolution: int) -> Dataset:
         )
     if options.labels:
         raise UserError(f"{dataset.folder} is prepared and has its labels. Leave data.labels out.")
+    for key in ("align", "test_fraction"):
+        if getattr(options, key) not in (getattr(Options, key), dataset.manifest["source"][key]):
+            raise UserError(f"data.{key} cannot change prepared data. Set it in `mmface prepare`.")
     if prepare.has_changed(dataset):
         log.warning(
             "The source of %s has changed since it was prepared. This run uses it as it was; "
@@ -73,7 +85,7 @@ def _narrowed(dataset: Dataset, options: Options, resolution: int) -> Dataset:
     chosen = [schema.fields[schema.column(name)] for name in listed(options.attributes)]
     attributes = [name for name in chosen or schema.attributes if name in schema.attributes]
     narrow = Schema(tuple(attributes), schema.groups if options.age else ())
-    names = listed(options.modalities.lower())
+    names = listed(options.modalities)
     if not options.sketch:
         names = names or [m.name for m in dataset.domain.modalities if not m.derived_from]
     return Dataset(dataset.folder, narrow, names)

@@ -95,11 +95,13 @@ def _resolve(
     override(chosen, overrides)
     settings = chosen.to_dict()
     data = settings["data"]
-    for key in ("path", "labels"):  # A resume may well run from another folder.
-        if data[key] and data[key] != demo_data.PATH and Path(data[key]).expanduser().exists():
-            data[key] = str(Path(data[key]).expanduser().absolute())
+    labels_given = "data.labels" in overrides or (config is not None and bool(data["labels"]))
+    if data["path"] not in ("", demo_data.PATH):  # A resume may well run from another folder.
+        data["path"] = str(Path(data["path"]).expanduser().absolute())
+    if Path(data["labels"]).expanduser().is_file():
+        data["labels"] = str(Path(data["labels"]).expanduser().absolute())
     if stored:
-        continuity.inherit(settings, stored.to_dict(), overrides)
+        continuity.inherit(settings, stored.to_dict(), labels_given, branching=bool(origin))
     return run, origin, settings
 
 
@@ -116,17 +118,16 @@ def _begin(run: Run, origin: continuity.Origin | None, settings: dict[str, Any])
     """Checks a run that exists against the request, or creates it."""
     if run.exists and not origin:
         continuity.check_resume(run, settings)
-        data = dataset.obtain(settings, run.folder, functools.partial(continuity.check_data, run))
+        accept = functools.partial(continuity.check_data, run)
+        data = dataset.obtain(settings, run.folder, accept, continuity.prepared_copy(run, settings))
         run.save_config(settings)
         return data
     if origin:
         continuity.check_branch(origin, settings)
-        if not Path(settings["data"]["path"]).exists() and (origin.run.folder / "data").exists():
-            settings["data"].update(path=str((origin.run.folder / "data").absolute()), labels="")
     (marker := run.folder / ".starting").touch()
-    data = dataset.obtain(
-        settings, run.folder, functools.partial(continuity.check_origin_data, origin)
-    )
+    copy = continuity.prepared_copy(origin.run, settings) if origin else None
+    accept = functools.partial(continuity.check_origin_data, origin)
+    data = dataset.obtain(settings, run.folder, accept, copy)
     manifest = {
         "domain": data.domain,
         "data": data.fingerprint(),

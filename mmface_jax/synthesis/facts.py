@@ -35,13 +35,17 @@ def describe(source: str | Path | None) -> dict[str, Any]:
     return {
         "method": model.file.config["method"],
         "attributes": list(model.schema.attributes),
-        **{group.name: list(group.values) for group in model.schema.groups},
+        **{
+            group.name: [
+                group.values[i] for i in model.trained_values(model.schema.column(group.name))
+            ]
+            for group in model.schema.groups
+        },
         "modalities": list(model.modalities),
         "resolution": model.resolution,
         "faded in": round(model.file.alpha, 3),
         "step": model.file.step,
         "parameters": sum(array.size for array in model.file.arrays.values()),
-        "training images": int(model.file.pool.counts.sum()),
         **of_run,
         "format": files.FORMAT,
         "versions": versions(),

@@ -1,5 +1,7 @@
 """Writing generated faces to a folder."""
 
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,22 @@ from mmface_jax import files, images, tables
 from mmface_jax.synthesis.model import Attributes, Model
 
 GRID_FACES = 64
+
+
+def _name(index: int, modality: str) -> str:
+    return f"{index:04d}_{modality}.png"
+
+
+def _remove_faces_from(count: int, out: Path, modalities: Sequence[str]) -> None:
+    """A larger earlier result would otherwise leave faces that faces.csv does not describe."""
+    for index in itertools.count(count):
+        paths = [out / _name(index, modality) for modality in modalities]
+        if not all(
+            path.exists() and images.SYNTHETIC.encode() in path.read_bytes() for path in paths
+        ):
+            return
+        for path in paths:
+            path.unlink()
 
 
 def write_faces(
@@ -23,8 +41,10 @@ def write_faces(
 ) -> list[dict[str, Any]]:
     """Writes NNNN_MODALITY.png, grid.png and faces.csv, and returns the rows of the last."""
     noise, labels = model.draw(attributes, age, count, seed)
-    paths = [[out / f"{i:04d}_{name}.png" for name in model.modalities] for i in range(count)]
+    paths = [[out / _name(i, name) for name in model.modalities] for i in range(count)]
     files.claim([out / "faces.csv", out / "grid.png", *(p for face in paths for p in face)], force)
+    if force:
+        _remove_faces_from(count, out, model.modalities)
     chunks = model.stream(noise, model.schema.encode(labels))
     faces = (face for chunk in chunks for face in zip(*chunk.values(), strict=True))
     shown: list[tuple[np.ndarray, ...]] = []

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mmface_jax.errors import UserError
+
 KEEP_LATEST = 3
 
 
@@ -33,7 +35,13 @@ class Checkpoints:
 
     def restore(self, step: int) -> dict[str, np.ndarray]:
         with _checkpointer() as reader:
-            return {name: np.asarray(a) for name, a in reader.restore(self.path(step)).items()}
+            try:
+                return {name: np.asarray(a) for name, a in reader.restore(self.path(step)).items()}
+            except Exception as error:  # Orbax and TensorStore raise many kinds.
+                raise UserError(
+                    f"{self.path(step)} cannot be read ({repr(error)[:200]}). Copy it again, or "
+                    "remove it to fall back on an earlier checkpoint."
+                ) from error
 
     def save(self, step: int, arrays: dict[str, np.ndarray]) -> None:
         """Starts writing in the background, once the previous save is done."""

@@ -39,10 +39,8 @@ def _find_tables(request: Request) -> tuple[list[str], Callable[[str], bytes]]:
     if given := request.given_labels():
         name, read = given
         on_disk = [path.as_posix() for path in with_its_splits(Path(name))]
-        return on_disk or [
-            name,
-            *(n for n in inside if n != name and _family(n) == _family(name)),
-        ], read
+        others = [other for other in inside if other != name and _family(other) == _family(name)]
+        return on_disk or [name, *others], read
     depth = min((name.count("/") for name in inside), default=0)
     names = [name for name in inside if name.count("/") == depth]
     if len({_family(name) for name in names}) > 1:
@@ -53,26 +51,37 @@ def _find_tables(request: Request) -> tuple[list[str], Callable[[str], bytes]]:
     return names, request.tree.read
 
 
+def _test_table(name: str, data: bytes, training: Table) -> Table:
+    table = tables.read_table(name, data, (*FILE, *IDENTITY))
+    if missing := [heading for heading in training.columns if not table.find(heading)]:
+        raise UserError(f"{name} lacks these columns of the training table: {', '.join(missing)}.")
+    return table
+
+
 def with_labels(listing: Listing, request: Request) -> Listing:
     """Joins the user's table, and those beside it that hold its other splits."""
     names, read = _find_tables(request)
-    names.sort(key=lambda name: split_of(name) != "train")
     if not names:
         return listing
-    parts = [tables.read_table(name, read(name), (*FILE, *IDENTITY)) for name in names]
-    if len(parts) > 1:
-        if split_of(names[0]) != "train":
-            raise UserError(f"{' and '.join(names)} have no training table beside them. Add it.")
-        request.findings.notes.append(
-            f"{basename(names[0])} gives the training faces, and "
-            f"{' and '.join(map(basename, names[1:]))} the test faces."
-        )
-        for name, part in zip(names, parts, strict=True):
-            if not part.find("split"):
-                part.columns["split"] = [split_of(name)] * len(part)
-    table, *others = parts
-    for other in others:
-        table.extend(other)
+    first, *others = sorted(names, key=lambda name: split_of(name) != "train")
+    if others and split_of(first) != "train":
+        raise UserError(f"{' and '.join(names)} have no training table beside them. Add it.")
+    table, notes = tables.read_table(first, read(first), (*FILE, *IDENTITY)), request.findings.notes
+    notes.append(f"The labels are from {first}.")
+    tests = []
+    for name in others:
+        try:
+            tests.append(_test_table(name, read(name), table))
+            notes.append(f"The test faces are those in {name}.")
+        except UserError as error:
+            if basename(name) == Path(request.options.labels).name:
+                raise
+            notes.append(f"{error} It is not used.")
+    if others and not table.find("split"):
+        for part in (table, *tests):
+            part.columns["split"] = ["train" if part is table else "test"] * len(part)
+    for part in tests:
+        table.extend(part)
     if table.columns.pop("service_test", None):  # It marks a subset; it is not about the face.
         listing.layout = "FairFace"
     elif table.find("head_roll") and table.find("x_min"):

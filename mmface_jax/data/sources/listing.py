@@ -1,6 +1,7 @@
 """What every source is turned into: a table with one row per image."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,6 +14,22 @@ from mmface_jax.tables import Table
 FILE = ("file", "filename", "image", "image_id", "path", "file_path", "image_path", "image_name",
         "img", "photo")  # fmt: skip
 IDENTITY = ("identity", "subject", "subject_id", "person", "person_id")
+
+
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("test", "testing", "val", "valid", "validation"), "test"),
+}
+
+
+def person(identity: str) -> str:
+    """The same for every spelling of an identity. Spreadsheets drop leading zeros."""
+    return unicodedata.normalize("NFC", identity).casefold().lstrip("0") or identity[:1]
+
+
+def folder_split(name: str) -> str:
+    """The split that one of a file's folders is named after, if any."""
+    return next((SPLITS[part] for part in name.lower().split("/")[:-1] if part in SPLITS), "")
 
 
 @dataclasses.dataclass

@@ -6,8 +6,9 @@ import posixpath
 import unicodedata
 from collections.abc import Iterator
 
+from mmface_jax.conditions import fold
 from mmface_jax.data.findings import Findings
-from mmface_jax.data.sources.listing import FILE, IDENTITY, Listing
+from mmface_jax.data.sources.listing import FILE, IDENTITY, Listing, folder_split, person
 from mmface_jax.data.tree import without_suffix
 from mmface_jax.errors import UserError
 from mmface_jax.tables import Table
@@ -21,10 +22,6 @@ def _parts(name: str) -> list[str]:
 def _endings(name: str) -> Iterator[str]:
     parts = _parts(name)
     return ("/".join(parts[start:]) for start in range(len(parts)))
-
-
-def _subject(name: str) -> str:
-    return name.casefold().lstrip("0")  # Spreadsheets drop leading zeros.
 
 
 class _Finder:
@@ -46,13 +43,19 @@ class _Finder:
         for name in (posixpath.join(folder, cell), cell):
             if name in self.exact:
                 return self.exact[name]
-        for dropped, ending in enumerate(_endings(cell)):
-            found = self.endings.get(without_suffix(ending), [])
-            if dropped:  # A path from somewhere else must still end in an image's whole path.
-                found = [i for i in found if self._depth(i, folder) == ending.count("/")]
-            if found:
-                return self._closest(found, ending, folder)
-        return []
+        ending = "/".join(_parts(cell))
+        return self._closest(self.endings.get(without_suffix(ending), []), ending, folder)
+
+    def foreign_prefix(self, cells: list[str]) -> int:
+        """How many leading folders to drop, for a table that was written somewhere else."""
+        sample = cells[:: len(cells) // 1000 + 1]
+        hits = collections.Counter(
+            dropped
+            for cell in sample
+            for dropped, ending in enumerate(_endings(cell))
+            if without_suffix(ending) in self.endings
+        )
+        return min(hits, default=0)
 
     def _depth(self, index: int, folder: str) -> int:
         return self.names[index].removeprefix(folder + "/").count("/")
@@ -76,11 +79,27 @@ class _Finder:
         ]
 
 
+def _inside(finder: _Finder, found: list[int], modality: str) -> list[int]:
+    """Those of `found` that have this modality, or that lie in a folder of its name."""
+    return [
+        index
+        for index in found
+        if fold(modality) in map(fold, (finder.modalities[index], *_parts(finder.names[index])))
+    ]
+
+
 def _by_file(listing: Listing, table: Table, cells: list[str]) -> Iterator[list[int]]:
-    finder = _Finder(listing)
+    finder, modalities, splits = _Finder(listing), table.get("modality"), table.get("split")
+    if dropped := finder.foreign_prefix(cells):
+        cells = ["/".join(_parts(cell)[dropped:]) for cell in cells]
     for row, cell in enumerate(cells):
         found = finder.find(cell, posixpath.dirname(table.places[row][0])) if cell else []
-        if len(found) > len({finder.modalities[index] for index in found}):
+        if modalities and len(found) > 1:
+            found = _inside(finder, found, modalities[row]) or found
+        if splits and len(found) > 1:
+            wanted = folder_split(f"{splits[row]}/")
+            found = [i for i in found if folder_split(finder.names[i]) == wanted] or found
+        if len(found) > (1 if modalities else len({finder.modalities[i] for i in found})):
             raise UserError(
                 f"{table.where([row])}: '{cell}' could be {listing.files[found[0]][0]} or "
                 f"{listing.files[found[1]][0]}. Write the folder before the name, or if the "
@@ -90,13 +109,11 @@ def _by_file(listing: Listing, table: Table, cells: list[str]) -> Iterator[list[
 
 
 def _by_subject(listing: Listing, table: Table, cells: list[str]) -> Iterator[list[int]]:
-    subjects = listing.table.get("identity") or [
-        posixpath.basename(posixpath.dirname(files[0])) for files in listing.files
-    ]
-    images = collections.defaultdict(list)
-    for index, subject in enumerate(subjects):
-        images[_subject(subject)].append(index)
-    return (images.get(_subject(cell), []) if cell else [] for cell in cells)
+    images, identities = collections.defaultdict(list), listing.table.get("identity")
+    for index, files in enumerate(listing.files):
+        for name in {*map(person, [identities[index]] if identities else _parts(files[0])[:-1])}:
+            images[name].append(index)
+    return (images.get(person(cell), []) if cell else [] for cell in cells)
 
 
 def join(listing: Listing, table: Table, findings: Findings) -> Listing:
@@ -123,6 +140,8 @@ def join(listing: Listing, table: Table, findings: Findings) -> Listing:
     if by_file:
         del joined.columns[by_file]
     for name, column in listing.table.take([index for index, _ in pairs]).columns.items():
+        if name == "modality" and (stated := joined.find(name)):
+            del joined.columns[stated]  # The folder that an image lies in is not to be overruled.
         if not joined.find(name):
             joined.columns[name] = column
     files = [listing.files[index] for index, _ in pairs]
