@@ -11,11 +11,10 @@ from typing import Any
 import jax
 
 # Measured per JAX release, since XLA rejects an option that it does not know.
-_CPU_OPTIONS: dict[tuple[int, ...], dict[str, Any]] = {
-    (0, 10): {
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-        "xla_cpu_use_fusion_emitters": False,
-    },
+_ONLY_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_CPU_OPTIONS: dict[str, dict[str, Any]] = {
+    "0.10.2": {**_ONLY_PRODUCTS, "xla_cpu_use_fusion_emitters": False},
+    "0.11.2": _ONLY_PRODUCTS,
 }
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -47,5 +46,5 @@ def configure() -> None:
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` with the compiler options that suit the backend. It cannot be nested."""
     configure()
-    tuned = _CPU_OPTIONS.get(jax.__version_info__[:2]) if jax.default_backend() == "cpu" else None
+    tuned = _CPU_OPTIONS.get(jax.__version__) if jax.default_backend() == "cpu" else None
     return jax.jit(function, compiler_options=tuned, **options)
