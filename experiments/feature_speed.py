@@ -3,10 +3,9 @@
     python experiments/feature_speed.py
 
 Both sides start from the same uint8 faces of 64 px, and end with NumPy features. PyTorch gets the
-best of two memory layouts and two batch sizes.
+best of two memory layouts and three batch sizes.
 """
 
-import itertools
 import sys
 import time
 from collections.abc import Callable
@@ -53,7 +52,7 @@ def torch_rate(network: torch.nn.Module, images: np.ndarray) -> float:
 
         return extract
 
-    settings = itertools.product((torch.channels_last, torch.contiguous_format), (8, 32))
+    settings = [(torch.contiguous_format, 32), *((torch.channels_last, n) for n in (8, 32, 64))]
     return max(rate(extractor(*setting), images) for setting in settings)
 
 

@@ -25,7 +25,9 @@ def resize(images: jax.Array, size: int) -> jax.Array:
 class Extractor:
     """`function(weights, images)` over uint8 images, in batches of one size, at full precision."""
 
-    def __init__(self, name: str, function: Callable[..., Any], weights: Any) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], weights: Any, cpu_batch: int = 64
+    ) -> None:
         def exact(weights: Any, images: jax.Array) -> Any:
             # An accelerator's default would round to bfloat16 or TF32, and move the scores.
             with jax.default_matmul_precision("float32"):
@@ -33,7 +35,7 @@ class Extractor:
 
         self.name, self._function = name, runtime.jit(exact)
         self._weights = jax.device_put(weights)
-        self._batch = 32 if jax.default_backend() == "cpu" else 128
+        self._batch = cpu_batch if jax.default_backend() == "cpu" else 128
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         results: list[jax.Array] = []
@@ -69,7 +71,7 @@ class InceptionChoice:
             return network.apply({"params": params}, jnp.broadcast_to(x, (*x.shape[:-1], 3)))
 
         params = read_weights(self.path, network, inception.EPSILON)
-        return Extractor("Inception", features, params)
+        return Extractor("Inception", features, params, cpu_batch=32)
 
 
 def lpips_distances() -> Extractor:

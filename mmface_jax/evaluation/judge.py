@@ -42,9 +42,9 @@ class Judge:
 
     product = "judge"
 
-    def __init__(self, schema: Schema, kind: str, steps: int) -> None:
+    def __init__(self, schema: Schema, kind: str, steps: int, tuning: bool = False) -> None:
         self.schema, self.kind, self.steps = schema, kind, steps
-        self.backbone = resnet.ResNet50()
+        self.backbone = resnet.ResNet50(tuning)
         self.head = nn.Dense(schema.width, kernel_init=nn.initializers.zeros)
 
     @property
@@ -78,7 +78,7 @@ def trained_judge(data: Dataset, resolution: int, kind: str) -> Extractor:
     """Logits for images of the data's first modality. It is trained once, and then cached."""
     data = Dataset(data.folder, data.domain.schema, data.domain.names[:1])
     steps = int(np.clip(_PASSES[kind] * len(data.train[0]) // _BATCH, *_STEPS))
-    judge = Judge(data.domain.schema, kind, steps)
+    judge = Judge(data.domain.schema, kind, steps, tuning=kind == "finetuned")
     recipe = data.fingerprint(), resolution, kind, steps, SIZE, _RATES[kind]
     run = Run(
         runtime.cache_folder() / "judges" / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24]
@@ -92,7 +92,7 @@ def trained_judge(data: Dataset, resolution: int, kind: str) -> Extractor:
             path.with_suffix(".partial").replace(path)
             shutil.rmtree(run.checkpoints.folder)
     networks = traverse_util.unflatten_dict(safetensors.numpy.load_file(path), sep="/")
-    return Extractor("Judge", judge.logits, networks)
+    return Extractor("Judge", Judge(judge.schema, kind, steps).logits, networks)
 
 
 def _train(judge: Judge, data: Dataset, resolution: int, run: Run) -> Networks:

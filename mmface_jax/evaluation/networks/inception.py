@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from mmface_jax import weights
-from mmface_jax.evaluation.networks.pretrained import ConvNorm, max_pool
+from mmface_jax.evaluation.networks.pretrained import ConvNorm, in_chunks, max_pool
 
 WEIGHTS = weights.timm("inception_v3.tv_in1k")
 EPSILON = 1e-3
 SIZE = 299
 
 _WIDE, _TALL = (1, 7), (7, 1)
+_halve = functools.partial(max_pool, size=3, stride=2)
 
 
 class Inception(nn.Module):
@@ -30,19 +31,23 @@ class Inception(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         """[n, size, size, 3] in [-1, 1], with a size of at least 75."""
-        x = self.conv("Conv2d_1a_3x3", x, 32, (3, 3), stride=2, same=False)
-        x = self.conv("Conv2d_2a_3x3", x, 32, (3, 3), same=False)
-        x = max_pool(self.conv("Conv2d_2b_3x3", x, 64, (3, 3)), 3, 2)
-        x = self.conv("Conv2d_3b_1x1", x, 80)
-        x = max_pool(self.conv("Conv2d_4a_3x3", x, 192, (3, 3), same=False), 3, 2)
-        for name, pooled in (("5b", 32), ("5c", 64), ("5d", 64)):
-            x = self.block_a(f"Mixed_{name}.branch", x, pooled)
-        x = self.block_b("Mixed_6a.branch", x)
+        x = in_chunks(self, Inception.early, x)
         for name, inner in (("6b", 128), ("6c", 160), ("6d", 160), ("6e", 192)):
             x = self.block_c(f"Mixed_{name}.branch", x, inner)
         x = self.block_d("Mixed_7a.branch", x)
         x = self.block_e("Mixed_7b.branch", x, by_maximum=False)
         return self.block_e("Mixed_7c.branch", x, by_maximum=self.like_2015).mean((1, 2))
+
+    def early(self, x: jax.Array) -> jax.Array:
+        """Down to the 17×17 maps."""
+        x = self.conv("Conv2d_1a_3x3", x, 32, (3, 3), stride=2, same=False)
+        x = self.conv("Conv2d_2a_3x3", x, 32, (3, 3), same=False)
+        x = self.conv("Conv2d_2b_3x3", x, 64, (3, 3), pool=_halve)
+        x = self.conv("Conv2d_3b_1x1", x, 80)
+        x = self.conv("Conv2d_4a_3x3", x, 192, (3, 3), same=False, pool=_halve)
+        for name, pooled in (("5b", 32), ("5c", 64), ("5d", 64)):
+            x = self.block_a(f"Mixed_{name}.branch", x, pooled)
+        return self.block_b("Mixed_6a.branch", x)
 
     def conv(self, name: str, x: jax.Array, *shape: Any, **options: Any) -> jax.Array:
         return nn.relu(ConvNorm(*shape, **options, name=name)(x))
@@ -56,7 +61,7 @@ class Inception(nn.Module):
         average = functools.partial(
             nn.avg_pool, window_shape=(3, 3), padding="SAME", count_include_pad=not self.like_2015
         )
-        return self.conv(f"{name}_pool", x, features, between=average)
+        return self.conv(f"{name}_pool", x, features, pool=average)
 
     def block_a(self, name: str, x: jax.Array, pooled: int) -> jax.Array:
         return _join(
@@ -70,7 +75,7 @@ class Inception(nn.Module):
         return _join(
             self.conv(f"{name}3x3", x, 384, (3, 3), stride=2, same=False),
             self.chain(f"{name}3x3dbl", x, (64,), (96, (3, 3)), (96, (3, 3), 2, False)),
-            max_pool(x, 3, 2),
+            _halve(x),
         )
 
     def block_c(self, name: str, x: jax.Array, inner: int) -> jax.Array:
@@ -87,7 +92,7 @@ class Inception(nn.Module):
         return _join(
             self.chain(f"{name}3x3", x, (192,), (320, (3, 3), 2, False)),
             self.chain(f"{name}7x7x3", x, *long),
-            max_pool(x, 3, 2),
+            _halve(x),
         )
 
     def block_e(self, name: str, x: jax.Array, by_maximum: bool) -> jax.Array:

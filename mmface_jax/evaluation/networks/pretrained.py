@@ -29,19 +29,27 @@ def max_pool(x: jax.Array, size: int, stride: int, padding: int = 0) -> jax.Arra
     return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
 
 
+def in_chunks(network: nn.Module, layers: Callable[..., jax.Array], x: jax.Array) -> jax.Array:
+    """`layers(network, x)`, on a CPU four images at a time so that large maps stay in its cache."""
+    if jax.default_backend() != "cpu" or len(x) % 4 or network.is_initializing():
+        return layers(network, x)
+    scan = nn.scan(lambda net, _, chunk: (None, layers(net, chunk)), variable_broadcast="params")
+    return jax.lax.collapse(scan(network, None, x.reshape(-1, 4, *x.shape[1:]))[1], 0, 2)
+
+
 class ConvNorm(nn.Module):
     """A convolution and its batch normalisation, whose statistics are frozen.
 
     Attributes:
-        between: A linear map of the pixels that commutes with a 1×1 convolution, and is cheaper
-            after it.
+        pool: Applied before the bias, where it is cheapest. An average commutes with the 1×1
+            convolution before it, and a maximum with the bias and the ReLU after it.
     """
 
     features: int
     size: tuple[int, int] = (1, 1)
     stride: int = 1
     same: bool = True
-    between: Callable[[jax.Array], jax.Array] = lambda x: x
+    pool: Callable[[jax.Array], jax.Array] | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -49,6 +57,8 @@ class ConvNorm(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(x.dtype)
         scale = self.param("scale", nn.initializers.ones, shape[-1:]).astype(x.dtype)
         bias = self.param("bias", nn.initializers.zeros, shape[-1:]).astype(x.dtype)
+        scale = jax.lax.stop_gradient(scale)
+        kernel = kernel * scale if self.pool else kernel
         if self.size == (1, 1) and self.stride == 1:
             y = x @ kernel[0, 0]
         elif sorted(self.size) == [1, 7] and x.shape[1] > 8 and jax.default_backend() == "cpu":
@@ -60,7 +70,7 @@ class ConvNorm(nn.Module):
             y = jax.lax.conv_general_dilated(
                 x, kernel, (self.stride,) * 2, padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
             )
-        return self.between(y) * jax.lax.stop_gradient(scale) + bias
+        return (self.pool(y) if self.pool else y * scale) + bias
 
 
 def _tensors(path: Path) -> dict[str, np.ndarray]:
