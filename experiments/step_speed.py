@@ -5,7 +5,7 @@
 
 Both sides take one critic update with the gradient penalty and one generator update, on 16 images
 in each of two colour modalities. Ours also does the drift term, the averaged generator and the
-fade-in. Each figure is the median of three timings, in a process of its own.
+fade-in. Each figure is the median of three timings after a warm-up, in a process of its own.
 """
 
 import argparse
@@ -24,7 +24,7 @@ BATCH = 16
 # The baseline gets the allocator settings that `mmface_jax.runtime` gives us.
 ALLOCATOR = {
     "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_MMAP_THRESHOLD_": str(2**31 - 1),
     "MALLOC_TRIM_THRESHOLD_": str(2**62),
 }
 
@@ -59,13 +59,13 @@ def ours(size: int, width: float, steps: int) -> float:
     batch = jax.device_put(Batch(images, labels, labels[:, 0], keys), devices.split)
     state = jax.device_put(grow(method, 0, {}), devices.replicated, may_alias=False)
     seconds = []
-    for _ in range(4):
+    for _ in range(6):
         start = time.perf_counter()
         for index in range(steps):
             state, _ = step(state, batch, index)
         jax.block_until_ready(state)
         seconds.append((time.perf_counter() - start) / steps)
-    return statistics.median(seconds[1:])
+    return statistics.median(seconds[3:])
 
 
 def baseline(size: int, width: float, steps: int, dtype: str) -> float:

@@ -16,7 +16,9 @@ _CPU_OPTIONS: dict[str, dict[str, Any]] = {
     "0.10.2": {**_ONLY_PRODUCTS, "xla_cpu_use_fusion_emitters": False},
     "0.11.2": _ONLY_PRODUCTS,
 }
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# The heap may hold several copies of a block, which larger ones cannot afford.
+_LARGEST_KEPT = 2**31 - 1
 
 
 def cache_folder() -> Path:
@@ -38,9 +40,9 @@ def configure() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)  # Never.
+        if mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):  # Older versions refuse it.
+            mallopt(_M_ARENA_MAX, 1)
+            mallopt(_M_TRIM_THRESHOLD, -1)  # Never.
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
