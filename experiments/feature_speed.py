@@ -76,7 +76,7 @@ def main() -> None:
             torch_networks.inception,
         ),
         ("LPIPS on VGG-16, 64 px", 128, features.lpips_distances, torch_networks.lpips),
-        (f"ResNet-50, {JUDGE_SIZE} px", 128, jax_resnet, lambda: torch_networks.resnet(JUDGE_SIZE)),
+        (f"ResNet-50, {JUDGE_SIZE} px", 256, jax_resnet, lambda: torch_networks.resnet(JUDGE_SIZE)),
     ):
         count *= 1 if DEVICE == "cpu" else 32
         images = np.random.default_rng(0).integers(256, size=(count, 64, 64, 3), dtype=np.uint8)
