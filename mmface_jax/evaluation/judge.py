@@ -44,7 +44,7 @@ class Judge:
 
     def __init__(self, schema: Schema, kind: str, steps: int, tuning: bool = False) -> None:
         self.schema, self.kind, self.steps = schema, kind, steps
-        self.backbone = resnet.ResNet50(tuning)
+        self.backbone = resnet.ResNet50(tuning, rough=not tuning)
         self.head = nn.Dense(schema.width, kernel_init=nn.initializers.zeros)
 
     @property

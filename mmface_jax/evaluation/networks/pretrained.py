@@ -43,6 +43,7 @@ class ConvNorm(nn.Module):
     Attributes:
         pool: Applied before the bias, where it is cheapest. An average commutes with the 1×1
             convolution before it, and a maximum with the bias and the ReLU after it.
+        rough: Round a 1×1 convolution's inputs to bfloat16. Its sums stay float32.
     """
 
     features: int
@@ -50,6 +51,7 @@ class ConvNorm(nn.Module):
     stride: int = 1
     same: bool = True
     pool: Callable[[jax.Array], jax.Array] | None = None
+    rough: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -60,7 +62,8 @@ class ConvNorm(nn.Module):
         scale = jax.lax.stop_gradient(scale)
         kernel = kernel * scale if self.pool else kernel
         if self.size == (1, 1) and self.stride == 1:
-            y = x @ kernel[0, 0]
+            pair = (a.astype(jnp.bfloat16) if self.rough else a for a in (x, kernel[0, 0]))
+            y = jnp.matmul(*pair, preferred_element_type=x.dtype)
         elif sorted(self.size) == [1, 7] and x.shape[1] > 8 and jax.default_backend() == "cpu":
             y = spectral.convolve(x, kernel)
         elif self.size == (3, 3) and self.stride == 1:

@@ -10,9 +10,15 @@ WEIGHTS = weights.timm("resnet50.a1_in1k")
 
 
 class ResNet50(nn.Module):
-    """With `tuning`, gradients flow through all but the first stage, which finds only edges."""
+    """The backbone of the attribute judge.
+
+    Attributes:
+        tuning: Gradients will flow, through all but the first stage, which finds only edges.
+        rough: Use bfloat16 products in the 1×1 convolutions, which are most of the work.
+    """
 
     tuning: bool = False
+    rough: bool = False
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
@@ -28,9 +34,9 @@ class ResNet50(nn.Module):
     def stage(self, number: int, x: jax.Array, features: int, blocks: int) -> jax.Array:
         for block in range(blocks):
             name, stride = f"layer{number}.{block}", 2 if number > 1 and not block else 1
-            y = nn.relu(ConvNorm(features, name=f"{name}.conv1")(x))
+            y = nn.relu(ConvNorm(features, rough=self.rough, name=f"{name}.conv1")(x))
             y = nn.relu(ConvNorm(features, (3, 3), stride, name=f"{name}.conv2")(y))
-            y = ConvNorm(4 * features, name=f"{name}.conv3")(y)
+            y = ConvNorm(4 * features, rough=self.rough, name=f"{name}.conv3")(y)
             if not block:
                 x = ConvNorm(4 * features, stride=stride, name=f"{name}.downsample.0")(x)
             x = nn.relu(x + y)
