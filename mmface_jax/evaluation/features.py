@@ -1,6 +1,8 @@
 """Running a network over many images."""
 
 import dataclasses
+import functools
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -58,6 +60,11 @@ class InceptionChoice:
     @property
     def path(self) -> Path:
         return self.weights_2015 or inception.WEIGHTS.path()
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
 
     def describe(self) -> dict[str, str]:
         name = f"2015 ({self.path.name})" if self.weights_2015 else inception.WEIGHTS.repository

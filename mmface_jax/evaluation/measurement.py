@@ -132,9 +132,9 @@ class Measurement:
         embed = features.identities(np.array(self.model.file.domain.template or TEMPLATE))
 
         def same_person(pairs: np.ndarray) -> float | None:
-            vectors = embed(pairs) if len(pairs) else None
-            if vectors is None:
+            if not len(pairs):
                 return None
+            vectors = embed(pairs)
             return float(((vectors[::2] * vectors[1::2]).sum(1) > SAME_PERSON).mean())
 
         count = min(_PAIRS, self.samples // 2)

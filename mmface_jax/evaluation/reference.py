@@ -72,8 +72,7 @@ def some(part: Part, count: int) -> np.ndarray:
 def cached_features(images: np.ndarray, choice: InceptionChoice, extract: Extractor) -> np.ndarray:
     """Real images' features, which are kept on disk under a digest of what they depend on."""
     digest = hashlib.sha256(images.tobytes())
-    with choice.path.open("rb") as file:
-        digest.update(hashlib.file_digest(file, "sha256").digest())
+    digest.update(choice.digest)
     digest.update(ascii((images.shape, choice.size, choice.weights_2015 is None)).encode())
     path = runtime.cache_folder() / "features" / f"{digest.hexdigest()[:24]}.npy"
     if not path.exists():
