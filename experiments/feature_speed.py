@@ -18,7 +18,7 @@ from mmface_jax import runtime
 from mmface_jax.evaluation import features
 from mmface_jax.evaluation.judge import SIZE as JUDGE_SIZE
 from mmface_jax.evaluation.networks import resnet
-from mmface_jax.evaluation.networks.pretrained import read_weights
+from mmface_jax.layers.pretrained import read_weights
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 runtime.configure()

@@ -18,6 +18,7 @@ import optax
 Objective = Callable[[jax.Array], jax.Array]
 
 _SUFFICIENT_DECREASE = 1e-4
+_BACKTRACKS = 20
 
 
 class State(NamedTuple):
@@ -111,8 +112,69 @@ def _target(
     return jnp.where(g @ (projected - x) < 0, projected, shortened)
 
 
+class _Line(NamedTuple):
+    """A line search under way, with the point that it tried last."""
+
+    direction: jax.Array
+    length: jax.Array
+    tries: jax.Array
+    good: jax.Array
+    over: jax.Array
+    point: jax.Array
+    value: jax.Array
+    gradient: jax.Array
+
+
+def _aim(x: jax.Array, state: State, lower: Any, upper: Any) -> _Line:
+    g = state.gradient.ravel()
+    low, high = (jnp.broadcast_to(b, x.shape).ravel().astype(x.dtype) for b in (lower, upper))
+    with jax.default_matmul_precision("highest"):
+        direction = _target(x.ravel(), g, low, high, _model(state, g)).reshape(x.shape) - x
+    no, one = jnp.array(False), jnp.ones((), x.dtype)
+    return _Line(direction, one, jnp.array(0), no, no, x, state.value, state.gradient)
+
+
+def _try(
+    objective: Objective, x: jax.Array, state: State, line: _Line, lower: Any, upper: Any
+) -> _Line:
+    """One evaluation of the objective, against Armijo's condition."""
+    point = jnp.clip(x + line.length * line.direction, lower, upper).astype(x.dtype)
+    value, gradient = jax.value_and_grad(objective)(point)
+    fall = line.length * (state.gradient * line.direction).sum()
+    finite = jnp.isfinite(value) & jnp.isfinite(gradient).all()
+    good = finite & (value <= state.value + _SUFFICIENT_DECREASE * jnp.minimum(fall, 0))
+    # The minimum of the parabola through what is known, kept from extremes.
+    shrink = jnp.clip(-fall / (2 * (value - state.value - fall)), 0.1, 0.5)
+    length, tries = line.length * jnp.where(finite, shrink, 0.25), line.tries + 1
+    over = good | (tries >= _BACKTRACKS) | ~(fall < 0)
+    return _Line(line.direction, length, tries, good, over, point, value, gradient)
+
+
+def _move(x: jax.Array, state: State, line: _Line) -> tuple[jax.Array, State]:
+    """Where a finished line search leads, and the memory with that step in it."""
+    point = jnp.where(line.good, line.point, x)
+    gradient = jnp.where(line.good, line.gradient, state.gradient)
+    s, y = (point - x).ravel(), (gradient - state.gradient).ravel()
+    # Backtracking does not guarantee positive curvature. Without it the memory is dropped,
+    # since keeping it would repeat the same short step for ever.
+    curved = (s * y).sum() > jnp.finfo(x.dtype).eps * jnp.abs(state.gradient.ravel() * s).sum()
+
+    def remember(rows: jax.Array, row: jax.Array) -> jax.Array:
+        return jnp.where(curved, jnp.concatenate([rows[1:], row[None]]), 0)
+
+    is_first_value = line.good & jnp.isinf(state.value)
+    return point, State(
+        steps=remember(state.steps, s),
+        changes=remember(state.changes, y),
+        value=jnp.where(line.good, line.value, state.value),
+        gradient=gradient,
+        reach=jnp.where(s.any(), jnp.linalg.norm(s) * jnp.where(line.tries == 1, 4, 1), 1),
+        stalled=~s.any() & ~state.steps.any() & ~is_first_value,
+    )
+
+
 def lbfgsb(
-    lower: Any = -jnp.inf, upper: Any = jnp.inf, memory: int = 10, backtracks: int = 20
+    lower: Any = -jnp.inf, upper: Any = jnp.inf, memory: int = 10
 ) -> optax.GradientTransformationExtraArgs:
     """The optimiser for one array of parameters, which must start within the bounds.
 
@@ -128,48 +190,14 @@ def lbfgsb(
     def update(
         gradient: Any, state: State, params: Any, *, value: Any, value_fn: Objective, **extra: Any
     ) -> tuple[Any, State]:
-        x, g = params.ravel(), gradient.ravel()
-        low, high = (
-            jnp.broadcast_to(b, params.shape).ravel().astype(x.dtype) for b in (lower, upper)
+        state = state._replace(value=value, gradient=gradient)
+        line = jax.lax.while_loop(
+            lambda line: ~line.over,
+            lambda line: _try(value_fn, params, state, line, lower, upper),
+            _aim(params, state, lower, upper),
         )
-        with jax.default_matmul_precision("highest"):
-            direction = _target(x, g, low, high, _model(state, g)) - x
-        slope = (g * direction).sum()
-
-        def attempt(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-            count, length, *_ = carry
-            point = jnp.clip(x + length * direction, low, high).reshape(params.shape)
-            found, new_gradient = jax.value_and_grad(value_fn)(point)
-            finite = jnp.isfinite(found) & jnp.isfinite(new_gradient).all()
-            good = finite & (found <= value + _SUFFICIENT_DECREASE * length * slope)
-            # The minimum of the parabola through what is known, kept from extremes.
-            shrink = -slope * length / (2 * (found - value - slope * length))
-            shrink = jnp.where(finite, jnp.clip(shrink, 0.1, 0.5), 0.25)
-            return count + 1, length * shrink, good, point, found, new_gradient
-
-        count, _, good, point, found, new_gradient = jax.lax.while_loop(
-            lambda carry: ~carry[2] & (carry[0] < backtracks) & (slope < 0),
-            attempt,
-            (0, jnp.ones((), x.dtype), False, params, value, gradient),
-        )
-        point = jnp.where(good, point, params)
-        new_gradient = jnp.where(good, new_gradient, gradient)
-        s, y = point.ravel() - x, new_gradient.ravel() - g
-        # Backtracking does not guarantee positive curvature. Without it the memory is dropped,
-        # since keeping it would repeat the same short step for ever.
-        curved = (s * y).sum() > jnp.finfo(x.dtype).eps * jnp.abs(g * s).sum()
-
-        def remember(rows: jax.Array, row: jax.Array) -> jax.Array:
-            return jnp.where(curved, jnp.concatenate([rows[1:], row[None]]), 0)
-
-        return point - params, State(
-            steps=remember(state.steps, s),
-            changes=remember(state.changes, y),
-            value=jnp.where(good, found, value),
-            gradient=new_gradient,
-            reach=jnp.where(s.any(), jnp.linalg.norm(s) * jnp.where(count == 1, 4, 1), 1),
-            stalled=~s.any() & ~state.steps.any(),
-        )
+        point, state = _move(params, state, line)
+        return point - params, state
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -180,7 +208,7 @@ def run(
     lower: Any = -jnp.inf,
     upper: Any = jnp.inf,
     *,
-    iterations: int = 200,
+    iterations: int | jax.Array = 200,
     tolerance: float = 1e-5,
     memory: int = 10,
 ) -> Result:
@@ -188,29 +216,28 @@ def run(
 
     It stops when no entry of the projected gradient exceeds `tolerance`, which is convergence,
     when no lower point can be found, or after `iterations`. Under `jax.vmap`, each problem stops
-    on its own.
+    on its own. The loop turns once per evaluation, so none waits while another backtracks.
     """
-    optimiser = lbfgsb(lower, upper, memory)
+    Carry = tuple[jax.Array, jax.Array, State, _Line]
 
     def converged(x: jax.Array, state: State) -> jax.Array:
         projected = jnp.clip(state.gradient, x - upper, x - lower)
         return jnp.isfinite(state.value) & (jnp.abs(projected).max() <= tolerance)
 
-    def going(carry: tuple[Any, jax.Array, State]) -> jax.Array:
-        count, x, state = carry
+    def going(carry: Carry) -> jax.Array:
+        count, x, state, _ = carry
         return (count < iterations) & ~state.stalled & ~converged(x, state)
 
-    def iterate(carry: tuple[Any, jax.Array, State]) -> tuple[Any, jax.Array, Any]:
-        count, x, state = carry
-        step, new = optimiser.update(
-            state.gradient, state, x, value=state.value, value_fn=objective
-        )
-        return count + 1, jnp.clip(optax.apply_updates(x, step), lower, upper), new
+    def turn(carry: Carry) -> Carry:
+        count, x, state, line = carry
+        line = _try(objective, x, state, line, lower, upper)
+        point, moved = _move(x, state, line)
+        onward = count + 1, point, moved, _aim(point, moved, lower, upper)
+        return optax.tree.where(line.over, onward, (count, x, state, line))
 
+    # With no gradient yet, the first line has no length, and its one try evaluates the start.
     x = jnp.clip(start, lower, upper)
-    value, gradient = jax.value_and_grad(objective)(x)
-    state: Any = optimiser.init(x)
-    count, x, state = jax.lax.while_loop(
-        going, iterate, (0, x, state._replace(value=value, gradient=gradient))
-    )
-    return Result(x, state.value, jnp.asarray(count), converged(x, state))
+    state: Any = lbfgsb(lower, upper, memory).init(x)
+    carry = jnp.array(-1), x, state, _aim(x, state, lower, upper)
+    count, x, state, _ = jax.lax.while_loop(going, turn, carry)
+    return Result(x, state.value, count, converged(x, state))

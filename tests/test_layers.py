@@ -7,6 +7,7 @@ import pytest
 
 from mmface_jax.layers import convolution, spectral
 from mmface_jax.layers.activation import Activate
+from mmface_jax.layers.depthwise import depthwise
 from mmface_jax.layers.deviation import append_deviation
 from mmface_jax.layers.resampling import downsample, upsample
 
@@ -94,3 +95,31 @@ def test_deviation_sees_a_collapsed_group():
     channel = append_deviation(x)[..., -1]
     assert channel[:, 0].min() > 0.5
     assert channel[:, 1].max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("ours", "shape", "stride", "groups"),
+    [
+        *((convolution.strided, (size, size, 3, 5), 2, 1) for size in (1, 3, 7)),
+        (lambda x, k: depthwise(x, k[:, :, 0], 1), (3, 3, 1, 3), 1, 3),
+        (lambda x, k: depthwise(x, k[:, :, 0], 2), (3, 3, 1, 3), 2, 3),
+    ],
+)
+def test_strided_and_depthwise_convolutions_and_their_gradients(ours, shape, stride, groups):
+    rng = np.random.default_rng(0)
+    x, kernel = (
+        rng.standard_normal((2, 8, 8, 3), np.float32),
+        rng.standard_normal(shape, np.float32),
+    )
+
+    def plain(x, kernel):
+        padding, layout = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(
+            x, kernel, (stride,) * 2, padding, None, None, layout, groups
+        )
+
+    def both(convolve):
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sin(convolve(x, kernel)).sum()))(x)
+
+    for got, expected in zip(both(ours), both(plain), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-3)

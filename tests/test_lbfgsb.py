@@ -110,7 +110,7 @@ def test_it_backs_away_from_non_finite_values():
 
 def test_a_hopeless_start_stops_at_once_and_stays():
     result = lbfgsb.run(lambda x: jnp.sqrt(x).sum(), -jnp.ones(2), -3, 3)
-    assert (result.x.tolist(), result.converged, result.iterations) == ([-1, -1], False, 1)
+    assert (result.x.tolist(), result.converged, result.iterations) == ([-1, -1], False, 0)
 
 
 def test_it_works_as_an_optax_transformation():

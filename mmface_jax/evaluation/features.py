@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 from mmface_jax import runtime
 from mmface_jax.evaluation.networks import inception, lpips
-from mmface_jax.evaluation.networks.pretrained import read_weights
 from mmface_jax.faces import recognise
+from mmface_jax.layers.pretrained import read_weights
 
 
 def resize(images: jax.Array, size: int) -> jax.Array:
@@ -95,7 +95,7 @@ def lpips_distances() -> Extractor:
 
 def identities(template: np.ndarray) -> Extractor:
     """SFace's embeddings of faces that are framed by `template`."""
-    recogniser = recognise.Recogniser()
+    recogniser = recognise.shared()
 
     def embed(weights: Any, images: jax.Array) -> jax.Array:
         return recogniser.embed(weights, recognise.reframe(images.astype(jnp.float32), template))

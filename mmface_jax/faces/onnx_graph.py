@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mmface_jax.errors import UserError
+from mmface_jax.layers.convolution import convolve
+from mmface_jax.layers.depthwise import depthwise
 
 
 def _dequantise(values: Any, scale: Any, zero: Any, axis: int, block_size: int) -> np.ndarray:
@@ -18,20 +20,14 @@ def _dequantise(values: Any, scale: Any, zero: Any, axis: int, block_size: int) 
 
 
 def _conv(x: Any, kernel: Any, strides: list[int], group: int, **_: Any) -> Any:
-    size, stride = kernel.shape[-1], strides[0]
-    x = jnp.pad(x, ((0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)))
-    if size == stride == 1:
-        return x @ kernel[:, :, 0, 0].T
-    if group == 1:
-        return jax.lax.conv_general_dilated(
-            x, kernel, strides, "VALID", dimension_numbers=("NHWC", "OIHW", "NHWC")
-        )
-    # Shifted products run about twice as fast as XLA's grouped convolution.
-    span = x.shape[1] - size + 1
-    return sum(
-        x[:, i : i + span : stride, j : j + span : stride] * kernel[:, 0, i, j]
-        for i, j in np.ndindex(size, size)
-    )
+    if group > 1:
+        return depthwise(x, kernel[:, :, 0], strides[0])
+    return x @ kernel[0, 0] if len(kernel) == 1 else convolve(x, kernel)
+
+
+def _gemm(x: Any, weight: Any, bias: Any, **_: Any) -> Any:
+    # For a lone row, XLA would transpose all the weights in each gradient.
+    return (jnp.pad(x, ((0, 1), (0, 0))) @ weight.T)[:-1] + bias
 
 
 def _batch_norm(x: Any, gain: Any, bias: Any, mean: Any, var: Any, epsilon: float, **_: Any) -> Any:
@@ -48,7 +44,7 @@ _ON_IMAGES: dict[str, Callable[..., Any]] = {
     "Conv": _conv,
     "Dropout": lambda x, *_, **__: x,
     "Flatten": lambda x, **_: x.transpose(0, 3, 1, 2).reshape(len(x), -1),
-    "Gemm": lambda x, weight, bias, **_: x @ weight.T + bias,
+    "Gemm": _gemm,
     "Mul": jnp.multiply,
     "PRelu": lambda x, slope: jnp.where(x > 0, x, x * slope.ravel()),
     "Sub": jnp.subtract,
@@ -56,7 +52,7 @@ _ON_IMAGES: dict[str, Callable[..., Any]] = {
 
 
 class _Node(NamedTuple):
-    operator: Callable[..., Any]
+    kind: str
     inputs: tuple[str, ...]
     output: str
     attributes: dict[str, Any]
@@ -83,8 +79,10 @@ class Graph:
             attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
             if fold := _ON_WEIGHTS.get(node.op_type):
                 known[node.output[0]] = fold(*(known[name] for name in node.input), **attributes)
-            elif operator := _ON_IMAGES.get(node.op_type):
-                nodes.append(_Node(operator, tuple(node.input), node.output[0], attributes))
+            elif node.op_type in _ON_IMAGES:
+                if node.op_type == "Conv":
+                    known[node.input[1]] = known[node.input[1]].transpose(2, 3, 1, 0).copy()
+                nodes.append(_Node(node.op_type, tuple(node.input), node.output[0], attributes))
             else:
                 raise wrong
         if not nodes:
@@ -94,6 +92,6 @@ class Graph:
 
     def apply(self, weights: dict[str, Any], images: jax.Array) -> jax.Array:
         values = {**weights, self.nodes[0].inputs[0]: images}
-        for operator, inputs, output, attributes in self.nodes:
-            values[output] = operator(*(values[name] for name in inputs), **attributes)
+        for kind, inputs, output, attributes in self.nodes:
+            values[output] = _ON_IMAGES[kind](*(values[name] for name in inputs), **attributes)
         return values[output]

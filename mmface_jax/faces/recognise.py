@@ -1,5 +1,6 @@
 """SFace (Zhong et al., arXiv:2205.12010) in JAX, run from its ONNX file, and differentiable."""
 
+import functools
 from typing import Any
 
 import jax
@@ -38,13 +39,18 @@ class Recogniser:
     """Maps aligned faces to unit vectors whose dot product says how alike two people are."""
 
     def __init__(self) -> None:
-        self._graph = Graph.read(SFACE.path())
-        self.weights = self._graph.weights
+        self.graph = Graph.read(SFACE.path())
+        self.weights = self.graph.weights
 
     def embed(self, weights: dict[str, Any], faces: jax.Array) -> jax.Array:
         """[n, 112, 112, 3] RGB from 0 to 255, to [n, 128]."""
-        features = self._graph.apply(weights, faces)
+        features = self.graph.apply(weights, faces)
         return features / jnp.linalg.norm(features, axis=-1, keepdims=True)
+
+
+@functools.cache
+def shared() -> Recogniser:
+    return Recogniser()
 
 
 def reframe(faces: jax.Array, template: np.ndarray) -> jax.Array:

@@ -1,4 +1,4 @@
-"""Stride-1 convolutions of [n, height, width, channels], with the CPU's fast paths."""
+"""Convolutions of [n, height, width, channels], with the CPU's fast paths."""
 
 import functools
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mmface_jax.layers import winograd
-from mmface_jax.layers.resampling import upsample
+from mmface_jax.layers.resampling import fold_pixels, upsample
 
 # Which of a 3-tap kernel's taps fall on each of two source pixels, for odd and even outputs.
 _PHASES = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
@@ -25,14 +25,32 @@ def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     A 3×3 window on repeated pixels covers only 2×2 distinct ones. So one 2×2 convolution at the
     small size yields all four output phases, which are then interleaved.
     """
-    count, height, width, inputs = x.shape
-    if height < 8:  # The border and the larger kernel would outweigh the saving.
+    if x.shape[1] < 8:  # The border and the larger kernel would outweigh the saving.
         return convolve(upsample(x), kernel)
     phases = _PHASES.astype(kernel.dtype)
     merged = jnp.einsum("aiu,bjv,uvco->ijcabo", phases, phases, kernel)
-    y = convolve(x, merged.reshape(2, 2, inputs, -1))
-    y = y.reshape(count, height + 1, width + 1, 2, 2, -1).swapaxes(2, 3)
+    return convolve_up(x, merged.reshape(2, 2, x.shape[-1], -1))
+
+
+def convolve_up(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A 4×4 transposed convolution of stride 2, by a kernel laid out as [2, 2, in, 4 · out]."""
+    count, height, width, _ = x.shape
+    y = convolve(x, kernel).reshape(count, height + 1, width + 1, 2, 2, -1).swapaxes(2, 3)
     return y.reshape(count, 2 * height + 2, 2 * width + 2, -1)[:, 1:-1, 1:-1]
+
+
+def convolve_down(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A 2k×2k convolution of stride 2, by a kernel laid out as [k, k, 4 · in, out]."""
+    border = len(kernel) - 1
+    x = jnp.pad(x, ((0, 0), (border, border), (border, border), (0, 0)))
+    return convolve(fold_pixels(x), kernel, 0)
+
+
+def strided(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """A convolution of stride 2 by an odd kernel, padded by half of it."""
+    even = jnp.pad(kernel, ((0, 1), (0, 1), (0, 0), (0, 0)))
+    folded = fold_pixels(jnp.moveaxis(even, -1, 0))
+    return convolve_down(x, jnp.moveaxis(folded, 0, -1))
 
 
 def _plain(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:

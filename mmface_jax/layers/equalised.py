@@ -5,9 +5,11 @@ the input's type, at each call, so that Adam moves every layer at the same relat
 """
 
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from mmface_jax.layers import convolution
 
@@ -23,6 +25,19 @@ def _weights(
     return (kernel * scale).astype(x.dtype), bias.astype(x.dtype)
 
 
+@jax.custom_vjp
+def _add(x: jax.Array, bias: jax.Array) -> jax.Array:
+    return x + bias
+
+
+def _sum_pixels(dy: jax.Array) -> jax.Array:
+    # As a product, since XLA would fuse a sum with the indexing before it and lose its vectors.
+    return jnp.tensordot(jnp.ones(dy.shape[:-1], dy.dtype), dy, dy.ndim - 1)
+
+
+_add.defvjp(lambda x, bias: (_add(x, bias), None), lambda _, dy: (dy, _sum_pixels(dy)))
+
+
 class Dense(nn.Module):
     """A linear map of the last axis. On images, that is a 1×1 convolution."""
 
@@ -32,7 +47,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel, bias = _weights(self, x, (x.shape[-1], self.features), self.gain)
-        return (x.reshape(-1, x.shape[-1]) @ kernel + bias).reshape(*x.shape[:-1], -1)
+        return _add(x.reshape(-1, x.shape[-1]) @ kernel, bias).reshape(*x.shape[:-1], -1)
 
 
 class Conv(nn.Module):
@@ -45,5 +60,20 @@ class Conv(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel, bias = _weights(self, x, (3, 3, x.shape[-1], self.features), RELU_GAIN)
         apply = convolution.upsample_and_convolve if self.upsample else convolution.convolve
-        y = apply(x.reshape(-1, *x.shape[-3:]), kernel) + bias
-        return y.reshape(*x.shape[:-3], *y.shape[1:])
+        return _add(_per_image(apply, x, kernel), bias)
+
+
+class Down(nn.Module):
+    """A 4×4 convolution of stride 2."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel, bias = _weights(self, x, (2, 2, 4 * x.shape[-1], self.features), RELU_GAIN)
+        return _add(_per_image(convolution.convolve_down, x, kernel), bias)
+
+
+def _per_image(apply: Callable[..., jax.Array], x: jax.Array, kernel: jax.Array) -> jax.Array:
+    y = apply(x.reshape(-1, *x.shape[-3:]), kernel)
+    return y.reshape(*x.shape[:-3], *y.shape[1:])

@@ -25,3 +25,10 @@ def downsample(x: jax.Array) -> jax.Array:
 
 upsample.defvjp(lambda x: (upsample(x), None), lambda _, dy: (4 * downsample(dy),))
 downsample.defvjp(lambda x: (downsample(x), None), lambda _, dy: (upsample(dy / 4),))
+
+
+def fold_pixels(x: jax.Array) -> jax.Array:
+    """Halves the size with no loss, by moving each 2×2 block into the channels."""
+    *lead, height, width, _ = x.shape
+    x = x.reshape(*lead, height // 2, 2, width // 2, -1).swapaxes(-3, -2)
+    return x.reshape(*x.shape[:-2], -1)

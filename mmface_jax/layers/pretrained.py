@@ -1,4 +1,4 @@
-"""The layer that all three networks are made of, and reading its weights from PyTorch's layout."""
+"""The layer that pretrained networks are made of, and reading its weights from PyTorch's layout."""
 
 import re
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from flax import traverse_util
 
 from mmface_jax.errors import UserError
 from mmface_jax.layers import spectral
-from mmface_jax.layers.convolution import convolve
+from mmface_jax.layers.convolution import convolve, strided
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
@@ -44,6 +44,7 @@ class ConvNorm(nn.Module):
         pool: Applied before the bias, where it is cheapest. An average commutes with the 1×1
             convolution before it, and a maximum with the bias and the ReLU after it.
         rough: Round a 1×1 convolution's inputs to bfloat16. Its sums stay float32.
+        folded: Take a stride of 2 in the form whose gradient is fast.
     """
 
     features: int
@@ -52,6 +53,7 @@ class ConvNorm(nn.Module):
     same: bool = True
     pool: Callable[[jax.Array], jax.Array] | None = None
     rough: bool = False
+    folded: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -68,6 +70,8 @@ class ConvNorm(nn.Module):
             y = spectral.convolve(x, kernel)
         elif self.size == (3, 3) and self.stride == 1:
             y = convolve(x, kernel, int(self.same))
+        elif self.folded:
+            y = strided(x, kernel)
         else:
             padding = [(side // 2 * self.same,) * 2 for side in self.size]
             y = jax.lax.conv_general_dilated(
