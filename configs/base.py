@@ -6,13 +6,13 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.name = "base"  # Set from the file's name. The default workdir is runs/NAME.
-    config.method = "att2mface"
+    config.method = "att2mface"  # Or styled, or age_cgan.
     config.seed = 0
 
     config.data = data = ConfigDict()
     data.path = ""  # A folder, a zip, or the output of `mmface prepare`.
     data.labels = ""  # The label table, where it is not found by itself.
-    data.attributes = ""  # Comma-separated columns. Empty means all that are binary.
+    data.attributes = ""  # Comma-separated columns. Empty means all binary ones; or none.
     data.modalities = ""  # Comma-separated sub-folders, or values of the modality column.
     data.age = True  # Condition on six age groups, if the data has ages.
     data.sketch = True  # Derive a sketch beside a lone modality.
@@ -33,11 +33,11 @@ def get_config() -> ConfigDict:
     config.width = 1.0
     config.latent_size = 512
     config.label_scale = 1.0  # Multiplies the conditions at the generator's input.
-    config.generator_norm = "feature"  # feature, batch, instance or none.
+    config.generator_norm = "feature"  # feature, batch, instance or none. These three: att2mface.
     config.critic_norm = "feature"
     config.minibatch_deviation = False
 
-    # Objective.
+    # The objective of att2mface and styled.
     config.loss = "wgan"  # wgan or nonsaturating.
     config.penalty = "gp"  # gp (equation 4) or r1 (on real images).
     config.penalty_weight = 10.0
@@ -45,13 +45,25 @@ def get_config() -> ConfigDict:
     config.label_weight = 1.0  # λ_cls.
     config.drift = 1e-3
 
+    # What the styled method adds.
+    config.feature_weight = 0.0  # Of a critic on frozen ResNet-18 features, from 64 px.
+    config.steady_weight = 0.0  # The cost of conditions changing pose, colour and lighting.
+    config.wide_boost = 1.0  # Multiplies the learning rate of wide matrices.
+    config.augment = False  # Augment what the critics see, as far as they overfit.
+
     # Optimisation.
     config.batch_size = 16  # Per modality, over all devices.
     config.learning_rate = 1e-3
+    config.cooldown = 0.0  # The last stage's final share, over which the rate falls to a tenth.
     config.average_decay = 0.999
     config.share_fakes = False  # One generator pass for both updates.
     config.flip = False  # Mirror half of the real images.
+    config.balance = 0.0  # 0 draws age groups as often as the data has them, 1 equally often.
+    config.critic_head_start = 0  # Steps before the generator begins to move.
     config.precision = "auto"  # bfloat16 on accelerators, float32 on a CPU.
+
+    # The encoder, which is trained last. A resume may change it.
+    config.encoder_pairs = 100_000  # 0 means no encoder, and so no `age` or `edit`.
 
     # Scoring, which picks each stage's best checkpoint. A resume may change it.
     config.score = score = ConfigDict()

@@ -7,17 +7,15 @@ from mmface_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("base")
-    config.start_resolution = 8
+    config.method = "styled"
+    config.start_resolution = 16
     config.resolution = 64
-    config.steps = 14_000
-    config.stage_weights = (1, 1, 3, 12, 16, 24, 32)
-    config.fade = 0.1
+    config.steps = 18_000
+    config.stage_weights = (1, 1, 1, 5, 12, 16, 24)
+    config.fade = 0.03
 
-    config.width = 0.25
     config.latent_size = 128
     config.label_scale = 1.5
-    config.critic_norm = "none"
-    config.minibatch_deviation = True
 
     config.loss = "nonsaturating"
     config.penalty = "r1"
@@ -25,12 +23,18 @@ def get_config() -> ConfigDict:
     config.penalty_every = 8
     config.label_weight = 0.3
     config.drift = 0.0
+    config.feature_weight = 0.12
+    config.steady_weight = 3.0
 
-    config.learning_rate = 3e-3
+    config.learning_rate = 4e-3
+    config.cooldown = 0.6
+    config.wide_boost = 5.0
     config.share_fakes = True
     config.flip = True
+    config.augment = True
+    config.balance = 0.5
 
-    config.score.every = 1000
+    config.score.every = 2000
     config.sample_every = 500
     config.checkpoint_every = 500
     return config

@@ -10,9 +10,10 @@ def get_config() -> ConfigDict:
     config.data.path = "bundled:"
     config.data.align = "no"
     config.resolution = 32
-    config.steps = 2000
-    config.stage_weights = (1, 1, 2, 5, 5, 5, 5)
-    config.fade = 0.2
+    config.width = 0.5
+    config.steps = 2500
+    config.fade = 0.1
+    config.encoder_pairs = 10_000
     config.score.metric = "none"
     config.sample_every = 250
     return config

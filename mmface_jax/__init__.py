@@ -11,17 +11,31 @@ from mmface_jax.errors import Diverged, UserError
 
 if TYPE_CHECKING:
     from mmface_jax.evaluation.evaluate import evaluate
+    from mmface_jax.images import save_png
     from mmface_jax.pipeline.config import load_config
     from mmface_jax.pipeline.training import train
+    from mmface_jax.synthesis.editing import find_faces
     from mmface_jax.synthesis.loading import load
     from mmface_jax.synthesis.model import Model
 
-__all__ = ["Diverged", "Model", "UserError", "evaluate", "load", "load_config", "train"]
+__all__ = [
+    "Diverged",
+    "Model",
+    "UserError",
+    "evaluate",
+    "find_faces",
+    "load",
+    "load_config",
+    "save_png",
+    "train",
+]
 
 # Imported on first use, so that `mmface --help` does not wait for JAX.
 _HOMES = {
     "Model": "synthesis.model",
     "evaluate": "evaluation.evaluate",
+    "find_faces": "synthesis.editing",
+    "save_png": "images",
     "load": "synthesis.loading",
     "load_config": "pipeline.config",
     "train": "pipeline.training",

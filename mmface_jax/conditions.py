@@ -34,6 +34,7 @@ class Group:
 
 
 AGE = Group("age", ("0-18", "19-29", "30-39", "40-49", "50-59", "60+"))
+AGE_MIDDLES = (10, 24, 35, 45, 55, 68)
 
 
 def age_group(age: float | str) -> int:
@@ -85,6 +86,20 @@ class Schema:
             parts.append(labels[..., column, None] == xp.arange(len(group.values)))
         return xp.concat([part.astype(xp.float32) for part in parts], axis=-1)
 
+    def ordered(self, conditions: Any) -> Any:
+        """Encoded conditions with each group as steps at ±1: past its first value, its second...
+
+        Neighbouring ages then share most of their code, and a rare one learns from the others.
+        """
+        count = len(self.attributes)
+        matrix = np.eye(self.width, dtype=np.float32)
+        for group in self.groups:
+            size = len(group.values)
+            steps = np.tri(size, k=-1) - np.tri(size).T
+            matrix[count : count + size, count : count + size] = steps / 2
+            count += size
+        return conditions @ matrix
+
     def column(self, name: str) -> int:
         """The column of the field that the user calls `name`."""
         for column, field in enumerate(self.fields):
@@ -99,8 +114,10 @@ class Schema:
         """A row of labels from a mapping, or from text such as "Male, no Eyeglasses"."""
         if isinstance(attributes, str):
             wishes = [self._wish(part.strip()) for part in attributes.split(",") if part.strip()]
-        else:
+        elif isinstance(attributes, Mapping | None):
             wishes = list((attributes or {}).items())
+        else:
+            raise UserError('Give attributes as {"Smiling": True} or as "Smiling, no Beard".')
         row = np.full(len(self.fields), UNKNOWN, np.int8)
         for name, value in wishes:
             column = self.column(name)

@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class Diverged(Exception):
     """Training produced a value that is not finite."""
+
+
+class BadPicture(UserError):
+    """One picture cannot be used. Others in its batch still can."""

@@ -14,11 +14,15 @@ FORMAT = 1
 """The version of runs, exported models and prepared data."""
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replaces `path` in one move, so that a kill leaves the old text or the new."""
+def write_bytes(path: Path, data: bytes) -> None:
+    """Replaces `path` in one move, so that a kill leaves the old content or the new."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
+    partial.write_bytes(data)
     partial.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, value: Any) -> None:

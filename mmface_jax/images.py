@@ -3,7 +3,7 @@
 import functools
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,14 @@ SUFFIXES = {
     ".jfif": "JPEG", ".jpeg": "JPEG", ".jpg": "JPEG", ".pgm": "PPM", ".png": "PNG",
     ".ppm": "PPM", ".tif": "TIFF", ".tiff": "TIFF", ".webp": "WEBP",
 }  # fmt: skip
-SYNTHETIC = "A synthetic face made by mmface_jax. It is not a photograph of anyone."
+SYNTHETIC = "A synthetic face, made or altered by mmface_jax. It is not evidence of anyone's looks."
+# IPTC's mark for a generative model's work, which photo tools show.
+_XMP = (
+    '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF '
+    'xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"><rdf:Description rdf:about="" '
+    'xmlns:Iptc4xmpExt="http://iptc.org/std/Iptc4xmpExt/2008-02-29/" Iptc4xmpExt:DigitalSourceType='
+    '"http://cv.iptc.org/newscodes/digitalsourcetype/trainedAlgorithmicMedia"/></rdf:RDF></x:xmpmeta>'
+)
 
 pillow_heif.register_heif_opener()
 # `decode` applies its own limit, which lies between Pillow's warning and Pillow's error.
@@ -38,16 +45,21 @@ def decode(data: bytes) -> np.ndarray:
         image: Image.Image = Image.open(io.BytesIO(data), formats=sorted({*SUFFIXES.values()}))
         if image.width * image.height > MAX_PIXELS:
             raise too_large
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):
-            return np.asarray(image, np.float32)[..., None]
-        return np.atleast_3d(np.asarray(_as_viewed(image)))
+        return upright(image)
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         raise UserError("it is not an image, or its header is damaged") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UserError(f"it cannot be decoded ({error})") from None
+
+
+def upright(image: Image.Image) -> np.ndarray:
+    """`decode`, for an open image, which it may change."""
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image, np.float32)[..., None]
+    return np.atleast_3d(np.asarray(_as_viewed(image)))
 
 
 def _as_viewed(image: Image.Image) -> Image.Image:
@@ -96,11 +108,33 @@ def to_pil(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
-def save_png(pixels: np.ndarray, path: Path, synthetic: bool = True) -> None:
+def save_png(
+    pixels: np.ndarray,
+    path: str | Path,
+    synthetic: bool = True,
+    text: Mapping[str, str] | None = None,
+) -> None:
+    """Writes uint8 [height, width, channels], marked as synthetic, over any file at `path`."""
+    if pixels.dtype != np.uint8 or pixels.ndim != 3:
+        raise UserError(
+            f"Give one uint8 [height, width, channels], not {pixels.dtype} {pixels.shape}."
+        )
     info = PngImagePlugin.PngInfo()
     if synthetic:
         info.add_text("Description", SYNTHETIC)
+        info.add_itxt("XML:com.adobe.xmp", _XMP)
+    for key, value in (text or {}).items():
+        info.add_text(key, value)
     to_pil(pixels).save(path, "PNG", pnginfo=info, compress_level=1)
+
+
+def has_mark(path: Path, mark: str) -> bool:
+    """Whether a file is a PNG with that text key from `save_png`."""
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            return mark in image.info
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
 
 
 def save_gif(frames: Sequence[np.ndarray], path: Path) -> None:

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     if text := json.dumps(result.data) if request.json else result.text:
-        print(text)
+        print(text.encode(errors="replace").decode())  # A file's name may not be UTF-8.
     return result.status
 
 

@@ -35,6 +35,7 @@ TINY = {
     "width": 0.01, "latent_size": 8, "batch_size": 4, "start_resolution": 4, "resolution": 8,
     "steps": 16, "stage_weights": (1,) * 7, "fade": 0.75, "penalty_every": 1, "log_every": 1,
     "checkpoint_every": 2, "sample_every": 100, "score.metric": "none", "data.align": "no",
+    "method": "att2mface", "encoder_pairs": 0,
 }  # fmt: skip
 
 
@@ -43,6 +44,11 @@ def tiny_config(data, base="custom", **changes):
     config = mmface_jax.load_config(base)
     config.update_from_flattened_dict({**TINY, "data.path": str(data), **changes})
     return config
+
+
+def tiny_styled(data, **changes):
+    sizes = {"start_resolution": 8, "resolution": 16}
+    return tiny_config(data, **{"method": "styled", **sizes, **changes})
 
 
 def random_batch(domain, size, count=4, seed=0):

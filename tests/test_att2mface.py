@@ -125,8 +125,8 @@ def test_growth_at_alpha_zero_changes_nothing_but_the_size(changes):
     new = jax.jit(large.generator.apply)(after.networks["generator"], *inputs, 0.0)
     for was, now in zip(old, new, strict=True):
         np.testing.assert_allclose(now, np.repeat(np.repeat(was, 2, 1), 2, 2), atol=1e-5)
-    judged = jax.jit(small.critic.apply)(before.networks["critic"], old)
-    judged_now = jax.jit(large.critic.apply)(after.networks["critic"], new, 0.0)
+    judged = jax.jit(small.critic.apply)(before.networks["critic"], old, None)
+    judged_now = jax.jit(large.critic.apply)(after.networks["critic"], new, None, 0.0)
     np.testing.assert_allclose(judged_now[1], judged[1], atol=1e-4)
     counts = {name: int(state[0].count) for name, state in after.optimisers["critic"].items()}
     assert (counts["conv_4"], counts["conv_8a"]) == (1, 0)

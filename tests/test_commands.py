@@ -15,7 +15,20 @@ from tests.builders import TINY
 
 
 @pytest.mark.parametrize(
-    "command", ["", "train", "prepare", "generate", "interpolate", "evaluate", "export", "info"]
+    "command",
+    [
+        "",
+        "train",
+        "prepare",
+        "generate",
+        "interpolate",
+        "evaluate",
+        "export",
+        "info",
+        "age",
+        "edit",
+        "studio",
+    ],
 )
 def test_help_has_an_example_and_loads_nothing_heavy(command):
     arguments = [
@@ -170,7 +183,7 @@ def test_every_config_is_valid(path):
         ("--config=configs/celeba_hq.py", "Download CelebAMask-HQ"),
         ("train --config=demo --config.stepz=3", "Did you mean steps"),
         ("train --config=demo --config.steps=many", "whole number"),
-        ("train --config=demo --config.steps=2", "stages needs one"),
+        ("train --config=demo --config.steps=1", "stages needs one"),
         ("train --config=demo --config.resolution=100", "one of 4, 8"),
         ("train --config=demo --extend 5", "no run"),
         ("evaluate", "--data"),

@@ -91,15 +91,15 @@ def stripes(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("recipe", ["custom", "base"])
-def test_every_modality_learns_to_follow_the_condition(stripes, tmp_path, recipe):
-    changes = {
-        "resolution": 4,
-        "steps": 800,
-        "batch_size": 16,
-        "learning_rate": 0.01,
-        "flip": False,
-    }
+@pytest.mark.parametrize(
+    ("recipe", "method", "size", "rate"),
+    [("custom", "styled", 8, 0.01), ("base", "att2mface", 4, 0.01), ("base", "age_cgan", 8, 0.002)],
+)
+def test_every_modality_learns_to_follow_the_condition(
+    stripes, tmp_path, recipe, method, size, rate
+):
+    changes = {"method": method, "start_resolution": size, "resolution": size, "steps": 800}
+    changes |= {"batch_size": 16, "learning_rate": rate, "flip": False}
     quiet = {"log_every": 800, "checkpoint_every": 800, "sample_every": 800}
     mmface_jax.train(tiny_config(stripes, recipe, width=0.03, **changes, **quiet), tmp_path)
     model = mmface_jax.load(tmp_path)
@@ -107,7 +107,8 @@ def test_every_modality_learns_to_follow_the_condition(stripes, tmp_path, recipe
         faces = model.generate({"On": on}, count=32)
         photos, scans = faces["visible"][..., 0] * 1.0, faces["scan"][..., 0].swapaxes(1, 2) * 1.0
         for images in (photos, scans):
-            assert (images[:, :2] - images[:, 2:]).mean() == pytest.approx(150 * on, abs=40)
+            top, bottom = np.split(images, 2, axis=1)
+            assert (top - bottom).mean() == pytest.approx(150 * on, abs=40)
             assert images.mean((1, 2)).std() > 3  # The noise is connected too.
 
 

@@ -3,6 +3,7 @@
 Imports are local, so that a command loads only what it uses.
 """
 
+import importlib.util
 from argparse import Namespace
 from typing import Any, NamedTuple
 
@@ -28,12 +29,16 @@ def train(request: Namespace) -> Result:
         start_from=request.start_from,
         extend=request.extend,
     )
-    workdir = request.workdir or default_workdir(request.config)
+    workdir = request.workdir or default_workdir(request.config or "finetune")
     return Result({"workdir": str(workdir), "step": int(state.step)})
 
 
 def _pick(request: Namespace, *keys: str) -> dict[str, Any]:
     return {key: getattr(request, key) for key in keys}
+
+
+def _given(request: Namespace, *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in _pick(request, *keys).items() if value is not None}
 
 
 def prepare(request: Namespace) -> Result:
@@ -51,8 +56,12 @@ def generate(request: Namespace) -> Result:
     from mmface_jax.synthesis.gallery import write_faces
 
     model = mmface_jax.load(request.model)
-    wishes = request.attributes, request.age, request.count, request.seed
-    rows = write_faces(model, request.out, *wishes, force=request.force)
+    if request.like is None and request.amount is not None:
+        raise UserError("--amount says how far to vary a face. Give that face with --like.")
+    wishes = _given(request, "like", "amount") | _pick(
+        request, "attributes", "age", "count", "seed"
+    )
+    rows = write_faces(model, request.out, force=request.force, **wishes)
     return Result(
         {"out": str(request.out), "modalities": model.modalities, "faces": rows},
         f"Wrote {len(rows)} face{'s' * (len(rows) > 1)} ({', '.join(model.modalities)}). "
@@ -77,6 +86,45 @@ def interpolate(request: Namespace) -> Result:
         frames = [images.grid([view[i : i + 1] for view in views]) for i in range(request.frames)]
         images.save_gif(frames, request.out)
     return Result({"out": str(request.out), "frames": request.frames}, f"Wrote {request.out}")
+
+
+def age(request: Namespace) -> Result:
+    from mmface_jax.synthesis import album
+
+    options = _given(request, "to", "current_age", "face", "aligned", "method")
+    model = mmface_jax.load(request.model)
+    return _album(
+        request, album.write_aged(model, request.pictures, request.out, request.force, **options)
+    )
+
+
+def edit(request: Namespace) -> Result:
+    from mmface_jax.synthesis import album
+
+    options = _given(request, "attributes", "age", "modality", "current_age", "face", "aligned")
+    model = mmface_jax.load(request.model)
+    return _album(
+        request, album.write_edited(model, request.pictures, request.out, request.force, **options)
+    )
+
+
+def _album(request: Namespace, album: Any) -> Result:
+    lines = [
+        f"{request.out / row['file']}: similarity {row['similarity']:.2f}{' (poor)' * row['poor']}"
+        + (f", from age {row['source_age']} ({row['source_age_is']})" if row["source_age"] else "")
+        for row in album.rows
+    ]
+    data = {"out": str(request.out), "results": album.rows, "failed": album.failed}
+    return Result(data, "\n".join(lines), status=int(bool(album.failed)))
+
+
+def studio(request: Namespace) -> Result:
+    if not importlib.util.find_spec("gradio"):
+        raise UserError('The studio needs Gradio. Install it: pip install "mmface_jax[studio]"')
+    from mmface_jax.studio.server import serve
+
+    serve(mmface_jax.load(request.model), request.port, request.open)
+    return Result({})
 
 
 def evaluate(request: Namespace) -> Result:

@@ -78,13 +78,17 @@ def _add_train(commands: Any) -> None:
         "--config=custom --workdir=runs/mine --config.data.path=faces/",
         "--workdir=runs/mine                          # resume",
         "--from runs/mine@4000 --workdir=runs/again   # branch",
+        "--from bundled --config.data.path=few_faces/ # fine-tune",
     )  # fmt: skip
     parser.add_argument(
         "--config", help="a config's name or path; --config.KEY=VALUE overrides one of its keys"
     )
     parser.add_argument("--workdir", help="the run's folder (default: runs/CONFIG_NAME)")
     parser.add_argument(
-        "--from", dest="start_from", metavar="RUN@STEP", help="start from a saved state"
+        "--from",
+        dest="start_from",
+        metavar="RUN@STEP",
+        help="start from a saved state, or fine-tune an exported model or `bundled`",
     )
     parser.add_argument(
         "--extend", type=int, default=0, metavar="STEPS", help="add steps to the last stage"
@@ -114,11 +118,61 @@ def _add_generate(commands: Any) -> None:
     parser = _command(
         commands, "generate", "make faces from a description",
         '--attributes "Male,Smiling,no Eyeglasses" --age 45 --count 8 --out out/',
+        "--like out/0003_visible.png --amount 0.3 --out closer/",
     )  # fmt: skip
     _add_wishes(parser)
     parser.add_argument("--count", type=int, default=8, help="how many faces (default: 8)")
     parser.add_argument("--seed", type=int, default=0, help="the first face's seed (default: 0)")
+    parser.add_argument(
+        "--like", type=lambda text: int(text) if text.isdecimal() else text,
+        help="vary this face: a PNG that generate wrote, or a seed with its earlier flags",
+    )  # fmt: skip
+    parser.add_argument("--amount", type=float, help="how far, from 0 to 1 (default: 0.4)")
     _add_out(parser, "out")
+
+
+def _add_pictures(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pictures", nargs="+", type=Path, help="files, or folders of them")
+    parser.add_argument("--current-age", help="the person's age now (default: estimated)")
+    parser.add_argument(
+        "--face", type=int, help="which face, counting from 1 at the left (default: the largest)"
+    )
+    parser.add_argument(
+        "--aligned", action="store_true", help="the picture is cropped like the model's faces"
+    )
+    _add_out(parser, "out")
+
+
+def _add_age(commands: Any) -> None:
+    parser = _command(
+        commands, "age", "show the person in a photo at other ages",
+        "photo.jpg more/ --to 19-29,60+ --out out/",
+        "group.jpg --face 2 --current-age 34",
+    )  # fmt: skip
+    parser.add_argument("--model", help=_MODEL)
+    parser.add_argument("--to", action=_Join, help="ages in years, or groups (default: all groups)")
+    parser.add_argument(
+        "--method", choices=("tuned", "encoder", "pixel", "identity", "combined"),
+        help="tuned (the default) keeps the person best; the others are Age-cGAN's searches",
+    )  # fmt: skip
+    _add_pictures(parser)
+
+
+def _add_edit(commands: Any) -> None:
+    parser = _command(
+        commands, "edit", "redraw a face in every modality, with other attributes or another age",
+        "sketch.png --modality sketch --attributes Eyeglasses --age 60+ --out out/",
+    )  # fmt: skip
+    _add_wishes(parser)
+    parser.add_argument("--modality", help="what the picture is (default: the model's first)")
+    _add_pictures(parser)
+
+
+def _add_studio(commands: Any) -> None:
+    parser = _command(commands, "studio", "describe, age and edit faces in the browser", "")
+    parser.add_argument("--model", help=_MODEL)
+    parser.add_argument("--port", type=int, help="(default: the first free one from 7860)")
+    parser.add_argument("--open", action="store_true", help="open the page in a browser")
 
 
 def _add_interpolate(commands: Any) -> None:
@@ -208,6 +262,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     for add in (
         _add_generate,
         _add_interpolate,
+        _add_age,
+        _add_edit,
+        _add_studio,
         _add_prepare,
         _add_train,
         _add_evaluate,

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmface_jax.conditions import AGE, UNKNOWN, Schema, age_group, fold
 from mmface_jax.data.findings import Findings
-from mmface_jax.data.options import Options, listed
+from mmface_jax.data.options import Options
 from mmface_jax.errors import UserError
 from mmface_jax.tables import Table
 
@@ -102,7 +102,7 @@ def _looks_binary(column: _Column) -> bool:
 
 
 def _attribute_columns(table: Table, options: Options, free: Sequence[str]) -> dict[str, _Column]:
-    if names := listed(options.attributes):
+    if (names := options.chosen_attributes) is not None:
         columns = {}
         for name in names:
             heading = table.find(name, *_OTHER_NAMES.get(fold(name), ()))

@@ -24,6 +24,11 @@ class Options:
     align: str = "auto"
     test_fraction: float = 0.05
 
+    @property
+    def chosen_attributes(self) -> list[str] | None:
+        """None where the choice is left to the data."""
+        return [] if self.attributes.strip().lower() == "none" else listed(self.attributes) or None
+
     def __post_init__(self) -> None:
         if self.align not in ALIGNMENTS:
             raise UserError(f"align is '{self.align}', but must be one of {', '.join(ALIGNMENTS)}.")

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from mmface_jax.conditions import LabelPool
+from mmface_jax.conditions import UNKNOWN, LabelPool
 from mmface_jax.data.batch import Batch
 from mmface_jax.data.store import Dataset
+
+_RAREST = 10
 
 
 class _Index:
@@ -21,6 +23,16 @@ class _Index:
         return self.order[self.starts[rows] + rng.integers(self.pool.counts[rows])]
 
 
+def _balanced(data: Dataset, power: float) -> LabelPool:
+    """Weights each row by how rare its value of each group is."""
+    rows, weights = data.pool.rows, data.pool.counts.astype(float)
+    for values in rows.T[len(data.domain.schema.attributes) :] - UNKNOWN:
+        totals = np.bincount(values, data.pool.counts)
+        # A value with a handful of images must not fill the batches with them.
+        weights *= (totals.max() / totals[values]).clip(max=_RAREST) ** power
+    return LabelPool(rows, weights)
+
+
 class Sampler:
     """Draws labels first, then for each modality, on its own, an image that has them.
 
@@ -28,8 +40,10 @@ class Sampler:
     generator to disobey.
     """
 
-    def __init__(self, data: Dataset, batch_size: int, seed: int, flip: bool) -> None:
-        self.parts, self.pool = data.train, data.pool
+    def __init__(
+        self, data: Dataset, batch_size: int, seed: int, flip: bool, balance: float = 0.0
+    ) -> None:
+        self.parts, self.pool = data.train, _balanced(data, balance)
         self.batch_size, self.seed, self.flip = batch_size, seed, flip
         self._indices = [_Index(part.labels) for part in self.parts]
 

@@ -18,14 +18,15 @@ from mmface_jax.conditions import Schema
 from mmface_jax.data.batch import Batch
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
-from mmface_jax.domain import RESOLUTIONS
 from mmface_jax.evaluation.features import Extractor, resize
 from mmface_jax.evaluation.networks import resnet
-from mmface_jax.evaluation.networks.pretrained import read_weights
+from mmface_jax.layers.pretrained import read_weights
 from mmface_jax.methods.base import Loss, Networks, Outcome, Update
 from mmface_jax.methods.labels import label_loss
+from mmface_jax.modelfile import write_arrays
 from mmface_jax.training.loop import Job, Trainer
 from mmface_jax.training.run import Run
+from mmface_jax.training.schedule import one_stage
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +43,9 @@ class Judge:
 
     product = "judge"
 
-    def __init__(self, schema: Schema, kind: str, steps: int, tuning: bool = False) -> None:
+    def __init__(self, schema: Schema, kind: str, steps: int) -> None:
         self.schema, self.kind, self.steps = schema, kind, steps
-        self.backbone = resnet.ResNet50(tuning, rough=not tuning)
+        self.backbone = resnet.ResNet50()
         self.head = nn.Dense(schema.width, kernel_init=nn.initializers.zeros)
 
     @property
@@ -63,13 +64,14 @@ class Judge:
             return {"judge": {"params": trained}, "backbone": {"params": backbone}}
         return {"judge": {"params": {**backbone, **trained}}}
 
-    def logits(self, networks: Networks, images: jax.Array) -> Any:
+    def logits(self, networks: Networks, images: jax.Array, tuning: bool = False) -> Any:
+        backbone = self.backbone.clone(tuning=tuning, rough=not tuning)
         params = {name: layer for net in networks.values() for name, layer in net["params"].items()}
-        features: Any = self.backbone.apply({"params": params}, resize(images, SIZE))
+        features: Any = backbone.apply({"params": params}, resize(images, SIZE))
         return self.head.apply({"params": params["head"]}, _HEAD_GAIN * features.mean((1, 2)))
 
     def loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        logits = self.logits(networks, batch.images[0])
+        logits = self.logits(networks, batch.images[0], tuning=self.kind == "finetuned")
         value = label_loss(self.schema, logits, batch.labels[:, 0]).mean()
         return Outcome(value, {"labels": value})
 
@@ -78,7 +80,7 @@ def trained_judge(data: Dataset, resolution: int, kind: str) -> Extractor:
     """Logits for images of the data's first modality. It is trained once, and then cached."""
     data = Dataset(data.folder, data.domain.schema, data.domain.names[:1])
     steps = int(np.clip(_PASSES[kind] * len(data.train[0]) // _BATCH, *_STEPS))
-    judge = Judge(data.domain.schema, kind, steps, tuning=kind == "finetuned")
+    judge = Judge(data.domain.schema, kind, steps)
     recipe = data.fingerprint(), resolution, kind, steps, SIZE, _RATES[kind]
     run = Run(
         runtime.cache_folder() / "judges" / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24]
@@ -88,22 +90,16 @@ def trained_judge(data: Dataset, resolution: int, kind: str) -> Extractor:
         with run.exclusive():
             log.info("Training the attribute judge, once for this data (%d steps).", steps)
             arrays = traverse_util.flatten_dict(_train(judge, data, resolution, run), sep="/")
-            safetensors.numpy.save_file(arrays, path.with_suffix(".partial"))
-            path.with_suffix(".partial").replace(path)
+            write_arrays(path, arrays)
             shutil.rmtree(run.checkpoints.folder)
     networks = traverse_util.unflatten_dict(safetensors.numpy.load_file(path), sep="/")
-    return Extractor("Judge", Judge(judge.schema, kind, steps).logits, networks)
+    return Extractor("Judge", judge.logits, networks)
 
 
 def _train(judge: Judge, data: Dataset, resolution: int, run: Run) -> Networks:
     batch_size = -(-_BATCH // jax.device_count()) * jax.device_count()
-    config = {
-        "seed": 0, "steps": judge.steps, "batch_size": batch_size, "average_decay": 0.0,
-        "resolution": resolution, "start_resolution": resolution, "fade": 0, "extensions": (),
-        "stage_weights": [1] * len(RESOLUTIONS), "log_every": 25, "checkpoint_every": 250,
-    }  # fmt: skip
     job = Job(
-        config,
+        one_stage(resolution, judge.steps, batch_size),
         method=lambda _: judge,
         batch=Sampler(data, batch_size, seed=0, flip=True),
         start=judge.networks(read_weights(resnet.WEIGHTS.path(), judge.backbone)),

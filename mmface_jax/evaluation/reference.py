@@ -32,7 +32,7 @@ def real_faces(model: Model, path: str, labelled: bool, **source: Any) -> Iterat
         if not prepare.is_prepared(folder):
             options = Options(
                 path,
-                attributes=",".join(schema.attributes) if schema else "",
+                attributes=(",".join(schema.attributes) or "none") if schema else "",
                 sketch=any(modality.derived_from for modality in domain.modalities),
                 **source,
             )

@@ -20,7 +20,8 @@ YUNET = Weights(
 # YuNet sees faces of 10 to 300 px, so the photo is searched at these sizes, largest faces first.
 _SEARCH_SIZES = (256, 640, 1600)
 _CLOSE_UP, _LOOSE = 192, 0.6 * TEMPLATE + 0.2
-_CONFIDENCE = 0.8
+_MIDDLE = np.array([0.3, 0.3, 0.7, 0.7]) * _CLOSE_UP
+_CONFIDENCE, _UPRIGHT_BONUS = 0.8, 0.01
 _MARGIN = 32
 
 
@@ -36,10 +37,15 @@ class Face(NamedTuple):
     box: np.ndarray
     landmarks: np.ndarray
     others: int = 0
+    confidence: float = 0.0
 
     @property
     def size(self) -> float:
         return float(np.sqrt(np.prod(self.box[2:] - self.box[:2])))
+
+
+def _holds(box: np.ndarray, point: np.ndarray) -> bool:
+    return bool(((box[:2] <= point) & (point <= box[2:])).all())
 
 
 class Detector:
@@ -59,17 +65,46 @@ class Detector:
                 break
         return None
 
+    def every(self, image: np.ndarray) -> list[Face]:
+        """All the faces, from left to right."""
+        faces: list[Face] = []
+        for size in _SEARCH_SIZES:
+            for face in self._search(image, size, None):
+                if not any(_holds(known.box, face.landmarks[2]) for known in faces):
+                    faces.append(face)
+            if size >= max(image.shape):
+                break
+        faces.sort(key=lambda face: face.landmarks[2, 0])
+        return [self._refined(image, self._righted(image, face)) for face in faces]
+
+    def _righted(self, image: np.ndarray, face: Face) -> Face:
+        """YuNet puts upright landmarks on a face that is on its side or head, but is less sure."""
+        centre, best, surest = (face.box[:2] + face.box[2:]) / 2, face, 0.0
+        for turn in (1, 1j, -1, -1j):
+            corners = np.array([-1, 1]) * turn * face.size * 1.1
+            points = centre + np.stack([corners.real, corners.imag], 1)
+            across = np.array([[0, 0.5], [1, 0.5]])
+            view = align(image, points, across, _CLOSE_UP)
+            for found in self._search(view, _CLOSE_UP, _MIDDLE)[:1]:
+                if (sureness := found.confidence + _UPRIGHT_BONUS * (turn == 1)) > surest:
+                    back = similarity(across * _CLOSE_UP, points)
+                    landmarks = found.landmarks @ back[:, :2].T + back[:, 2]
+                    best, surest = (
+                        face if turn == 1 else face._replace(landmarks=landmarks),
+                        sureness,
+                    )
+        return best
+
     def _refined(self, image: np.ndarray, face: Face) -> Face:
         """YuNet's landmarks are noisy, and lean towards an upright face.
 
         So they are found again on a straightened close-up and its mirror image, and once more if
         that turned the face further.
         """
-        middle = np.array([0.3, 0.3, 0.7, 0.7]) * _CLOSE_UP
         for _ in range(3):
             close_up = align(image, face.landmarks, _LOOSE, _CLOSE_UP)
-            looks = [found.landmarks for found in self._search(close_up, _CLOSE_UP, middle)[:1]]
-            for found in self._search(close_up[:, ::-1], _CLOSE_UP, middle)[:1]:
+            looks = [found.landmarks for found in self._search(close_up, _CLOSE_UP, _MIDDLE)[:1]]
+            for found in self._search(close_up[:, ::-1], _CLOSE_UP, _MIDDLE)[:1]:
                 looks.append(found.landmarks[[1, 0, 2, 4, 3]] * [-1, 1] + [_CLOSE_UP, 0])
             if not looks:
                 break
@@ -102,8 +137,8 @@ class Detector:
         for row in () if rows is None else rows:
             points = np.vstack([row[:2], row[:2] + row[2:4], row[4:14].reshape(5, 2)])
             points = (points - _MARGIN) / scale + corner
-            if box is None or ((box[:2] <= points[4]) & (points[4] <= box[2:])).all():
-                faces.append(Face(points[:2].ravel(), points[2:]))
+            if box is None or _holds(box, points[4]):
+                faces.append(Face(points[:2].ravel(), points[2:], confidence=row[14]))
         return sorted(faces, key=lambda face: -face.size)
 
     def _network(self) -> cv2.FaceDetectorYN:

@@ -1,10 +1,9 @@
 """One module or folder per paper."""
 
+from mmface_jax.methods.age_cgan import AgeCGan
 from mmface_jax.methods.att2mface import Att2MFace
+from mmface_jax.methods.gan import Gan
+from mmface_jax.methods.styled import Styled
 
-METHODS = {"att2mface": Att2MFace}
-"""The generative methods, by their value of the `method` config key.
-
-Each is a `base.Method` built from a config, a domain, a resolution and a dtype. It also has a
-`latent_size`, and a Flax `generator` from noise, conditions and α to an image per modality.
-"""
+METHODS: dict[str, type[Gan]] = {"att2mface": Att2MFace, "styled": Styled, "age_cgan": AgeCGan}
+"""The generative methods, by their value of the `method` config key."""

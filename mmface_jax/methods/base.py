@@ -14,6 +14,9 @@ Variables = dict[str, Any]
 
 Networks = dict[str, Variables]
 
+Images = tuple[jax.Array, ...]
+"""One array per modality, nominally in [-1, 1]."""
+
 
 class Outcome(NamedTuple):
     """A loss, the terms to log, and the trained network's new mutable state."""

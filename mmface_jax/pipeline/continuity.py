@@ -15,7 +15,15 @@ from mmface_jax.training.run import Run
 from mmface_jax.training.state import flatten, outline
 
 # These do not affect the weights. The data keys are judged by the data that they lead to.
-_FREE = ("name", "checkpoint_every", "log_every", "sample_every", "max_minutes", "extensions")
+_FREE = (
+    "name",
+    "checkpoint_every",
+    "log_every",
+    "sample_every",
+    "max_minutes",
+    "extensions",
+    "encoder_pairs",
+)
 
 
 @dataclasses.dataclass(frozen=True)

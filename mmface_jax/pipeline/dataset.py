@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from mmface_jax.conditions import Schema
 from mmface_jax.data import prepare, store, summary
 from mmface_jax.data.options import Options, listed
 from mmface_jax.data.store import Dataset
+from mmface_jax.domain import Domain
 from mmface_jax.errors import UserError
 from mmface_jax.pipeline import demo_data
 from mmface_jax.synthesis.loading import load
@@ -28,15 +30,19 @@ def require_source(config: Mapping[str, Any]) -> None:
 
 
 def obtain(
-    config: Mapping[str, Any], workdir: Path, accept: Callable[[Dataset], None], copy: Path | None
+    config: Mapping[str, Any],
+    workdir: Path,
+    accept: Callable[[Dataset], None],
+    copy: Path | None,
+    like: Domain | None,
 ) -> Dataset:
     """The prepared data that the config names. A source is prepared inside the run.
 
     `accept` may refuse the data, and the run's earlier copy is then left as it was. `copy`
-    stands in for a source that is gone.
+    stands in for a source that is gone. Faces get the framing of `like`, if given.
     """
     options = Options(**{key: value for key, value in config["data"].items() if key != "help"})
-    own, like = workdir / "data", None
+    own = workdir / "data"
     if options.path == demo_data.PATH:
         options = dataclasses.replace(options, path=str(demo_data.write(workdir / "demo_faces")))
         like = load().file.domain  # Its framing is known, so no detector is fetched.
@@ -48,20 +54,24 @@ def obtain(
     if copy and (gone := [path for path in needed if not Path(path).exists()]):
         log.info("%s is gone, so the prepared copy in %s is used.", gone[0], copy)
         if copy != own:
-            with files.building(own) as partial:
+            with _replacing(own) as partial:
                 shutil.copytree(copy, partial, dirs_exist_ok=True)
     else:
         require_source(config)
         source = prepare.Source(options)
         if not source.is_prepared_in(own, config["resolution"]):
-            if own.exists() and not store.owns(own):
-                raise UserError(f"The run keeps its prepared data in {own}. Move your files out.")
-            with files.building(own) as partial:
+            with _replacing(own) as partial:
                 accept(source.write(partial, config["resolution"], like))
-            log.info("%s", summary.describe(Dataset(own)))
-    dataset = Dataset(own)
-    accept(dataset)
+            log.info("%s", summary.describe(dataset := Dataset(own)))
+            return dataset
+    accept(dataset := Dataset(own))
     return dataset
+
+
+def _replacing(own: Path) -> AbstractContextManager[Path]:
+    if own.exists() and not store.owns(own):
+        raise UserError(f"The run keeps its prepared data in {own}. Move your files out.")
+    return files.building(own)
 
 
 def _narrowed(dataset: Dataset, options: Options, resolution: int) -> Dataset:
@@ -82,8 +92,9 @@ def _narrowed(dataset: Dataset, options: Options, resolution: int) -> Dataset:
             dataset.folder,
         )
     schema = dataset.domain.schema
-    chosen = [schema.fields[schema.column(name)] for name in listed(options.attributes)]
-    attributes = [name for name in chosen or schema.attributes if name in schema.attributes]
+    wanted = schema.attributes if options.chosen_attributes is None else options.chosen_attributes
+    chosen = [schema.fields[schema.column(name)] for name in wanted]
+    attributes = [name for name in chosen if name in schema.attributes]
     narrow = Schema(tuple(attributes), schema.groups if options.age else ())
     names = listed(options.modalities)
     if not options.sketch:

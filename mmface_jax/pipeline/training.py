@@ -15,9 +15,11 @@ from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
 from mmface_jax.errors import Diverged, UserError
 from mmface_jax.evaluation.run_report import write_run_report
-from mmface_jax.methods import METHODS
-from mmface_jax.pipeline import continuity, dataset, demo_data, hooks
+from mmface_jax.methods import METHODS, Gan
+from mmface_jax.modelfile import ModelFile
+from mmface_jax.pipeline import continuity, dataset, demo_data, finetuning, hooks
 from mmface_jax.pipeline.config import load_config, override, stored_config
+from mmface_jax.pipeline.encoding import train_encoder
 from mmface_jax.pipeline.validation import validate
 from mmface_jax.synthesis.facts import versions
 from mmface_jax.training import history
@@ -30,7 +32,15 @@ from mmface_jax.training.stopping import stop_requests
 log = logging.getLogger(__name__)
 
 # What a start that was killed before it became a run can leave behind.
-_LEFTOVERS = {"data", "demo_faces", "config.json", "labels.npz", "checkpoints", "metrics.jsonl"}
+_LEFTOVERS = {
+    "data",
+    "demo_faces",
+    "config.json",
+    "labels.npz",
+    "checkpoints",
+    "metrics.jsonl",
+    finetuning.FOLDER,
+}
 
 
 def train(
@@ -47,7 +57,8 @@ def train(
         config: A config, or its name or path. A run that exists already needs none.
         workdir: By default, runs/CONFIG_NAME.
         overrides: Text values by dotted key, as `--config.KEY=VALUE` gives them.
-        start_from: RUN or RUN@STEP: the saved state from which a new run starts.
+        start_from: RUN or RUN@STEP: the saved state from which a new run starts. Or an exported
+            model, or "bundled", to fine-tune.
         extend: Steps to add to the last stage.
 
     Returns:
@@ -55,7 +66,15 @@ def train(
     """
     started = time.monotonic()
     runtime.configure()
-    run, origin, settings = _resolve(config, workdir, overrides or {}, start_from)
+    model = finetuning.find_model(start_from) if start_from else None
+    if start_from and not (model or Run.parse(start_from)[0].exists):
+        raise UserError(f"{start_from} is not a run, an exported model or `bundled`. Check --from.")
+    if model:
+        config = ConfigDict(_loaded(config or "finetune").to_dict())
+        finetuning.adopt(config, model, overrides or {})
+    run, origin, settings = _resolve(
+        config, workdir, overrides or {}, None if model else start_from
+    )
     if extend:
         if not (run.exists or origin):
             raise UserError(f"There is no run in {run.folder} to extend. Check --workdir.")
@@ -65,13 +84,17 @@ def train(
         dataset.require_source(settings)
     _require_room(run)
     with run.exclusive():
-        data = _begin(run, origin, settings)
+        data = _begin(run, origin, model, settings)
         with stop_requests(settings["max_minutes"], started) as should_stop:
             return _train(run, settings, data, should_stop)
 
 
 def default_workdir(config: ConfigDict | str | Path) -> Path:
-    return Path("runs", (config if isinstance(config, ConfigDict) else load_config(config)).name)
+    return Path("runs", _loaded(config).name)
+
+
+def _loaded(config: ConfigDict | str | Path) -> ConfigDict:
+    return config if isinstance(config, ConfigDict) else load_config(config)
 
 
 def _resolve(
@@ -89,7 +112,7 @@ def _resolve(
     stored = stored_config(earlier.config) if earlier.exists else None
     if config is None and stored is None:
         raise UserError(f"There is no run in {run.folder}. Give --config to start one.")
-    chosen = load_config(config) if isinstance(config, (str, Path)) else config or stored
+    chosen = stored if config is None else _loaded(config)
     assert chosen is not None
     chosen = ConfigDict(chosen.to_dict())
     override(chosen, overrides)
@@ -114,12 +137,22 @@ def _require_room(run: Run) -> None:
         raise UserError(f"{run.folder} is not empty, and is not a run. Choose another --workdir.")
 
 
-def _begin(run: Run, origin: continuity.Origin | None, settings: dict[str, Any]) -> Dataset:
+def _begin(
+    run: Run, origin: continuity.Origin | None, model: ModelFile | None, settings: dict[str, Any]
+) -> Dataset:
     """Checks a run that exists against the request, or creates it."""
+    start = finetuning.find_model((origin.run if origin else run).folder / finetuning.FOLDER)
+    if model and run.exists:
+        finetuning.require_same(model, start, run.folder)
+    start = model or start
+    like = start.domain if start else None
     if run.exists and not origin:
         continuity.check_resume(run, settings)
+        if settings["extensions"] != tuple(run.config["extensions"]) and run.checkpoints.steps():
+            run.checkpoints.restore(run.saved_step(None))  # Or the steps would be added twice.
         accept = functools.partial(continuity.check_data, run)
-        data = dataset.obtain(settings, run.folder, accept, continuity.prepared_copy(run, settings))
+        copy = continuity.prepared_copy(run, settings)
+        data = dataset.obtain(settings, run.folder, accept, copy, like)
         run.save_config(settings)
         return data
     if origin:
@@ -127,7 +160,7 @@ def _begin(run: Run, origin: continuity.Origin | None, settings: dict[str, Any])
     (marker := run.folder / ".starting").touch()
     copy = continuity.prepared_copy(origin.run, settings) if origin else None
     accept = functools.partial(continuity.check_origin_data, origin)
-    data = dataset.obtain(settings, run.folder, accept, copy)
+    data = dataset.obtain(settings, run.folder, accept, copy, like)
     manifest = {
         "domain": data.domain,
         "data": data.fingerprint(),
@@ -139,6 +172,8 @@ def _begin(run: Run, origin: continuity.Origin | None, settings: dict[str, Any])
             shutil.copytree(origin.run.checkpoints.path(origin.step), partial, dirs_exist_ok=True)
         records = history.read(origin.run.metrics)
         history.write(run.metrics, [record for record in records if record["step"] <= origin.step])
+    if start:
+        start.write(run.folder / finetuning.FOLDER, force=True)
     run.create(settings, data.pool, manifest)
     marker.unlink()
     return data
@@ -154,10 +189,18 @@ def _train(
                 len(part), part.modality.name, settings["batch_size"],
             )  # fmt: skip
     dtype = compute_dtype(settings["precision"])
+
+    def method(size: int) -> Gan:
+        return METHODS[settings["method"]](settings, data.domain, size, dtype)
+
+    start = method(settings["resolution"]).pretrained()
+    if model := finetuning.find_model(run.folder / finetuning.FOLDER):
+        start |= finetuning.starting_weights(model, method(settings["start_resolution"]))
     job = Job(
         settings,
-        method=lambda size: METHODS[settings["method"]](settings, data.domain, size, dtype),
-        batch=Sampler(data, settings["batch_size"], settings["seed"], settings["flip"]),
+        method,
+        batch=Sampler(data, *(settings[key] for key in ("batch_size", "seed", "flip", "balance"))),
+        start=start,
         hooks=[
             hooks.sample_grids(run, data, settings["sample_every"]),
             hooks.reporting(run, settings["sample_every"]),
@@ -182,7 +225,7 @@ def _train(
             )
         raise Diverged(f"Training stopped because {error}. {cure}") from None
     write_run_report(run)
-    if trainer.step < total:
+    if trainer.step < total or should_stop() or not train_encoder(run, data, settings, should_stop):
         log.info("Saved step %d. To resume: mmface train --workdir=%s", trainer.step, run.folder)
     else:
         log.info(

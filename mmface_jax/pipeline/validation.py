@@ -30,13 +30,22 @@ _POSITIVE = (
     "latent_size",
     "learning_rate",
     "penalty_every",
+    "wide_boost",
     "checkpoint_every",
     "log_every",
     "sample_every",
     "score.every",
     "score.samples",
 )
-_AT_MOST = {"seed": 2**32 - 1, "steps": 10**9, "width": 8, "fade": 1, "average_decay": 1}
+_AT_MOST = {
+    "seed": 2**32 - 1,
+    "steps": 10**9,
+    "width": 8,
+    "fade": 1,
+    "balance": 1,
+    "cooldown": 1,
+    "average_decay": 1,
+}
 
 
 def validate(config: Mapping[str, Any]) -> None:
@@ -55,6 +64,13 @@ def validate(config: Mapping[str, Any]) -> None:
         raise UserError(
             f"start_resolution ({config['start_resolution']}) must not exceed "
             f"resolution ({config['resolution']}). Lower it too."
+        )
+    name, method = config["method"], METHODS[config["method"]]
+    if config["start_resolution"] not in method.sizes:
+        raise UserError(f"The {name} method needs a start_resolution of {method.sizes[0]} or more.")
+    if config["start_resolution"] < config["resolution"] and not method.grows:
+        raise UserError(
+            f"The {name} method does not grow. Set start_resolution to {config['resolution']} too."
         )
     if len(config["stage_weights"]) != len(RESOLUTIONS) or min(config["stage_weights"]) <= 0:
         raise UserError("stage_weights must have a positive number for each size from 4 to 256.")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from mmface_jax import modelfile
 from mmface_jax.errors import UserError
@@ -16,9 +17,13 @@ from mmface_jax.training.run import Run
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 
+def located(name: str | Path) -> Path:
+    return BUNDLED if str(name) == "bundled" and not Path(name).exists() else Path(name)
+
+
 def load(source: str | Path | None = None) -> Model:
     """Opens a run, RUN@STEP or an exported folder. With no argument, the bundled model."""
-    run, step = Run.parse(BUNDLED if source is None else source)
+    run, step = Run.parse(BUNDLED if source is None else located(source))
     if run.exists:
         run.manifest  # noqa: B018 - Refuses a newer format before anything else is read.
         step = run.best_step() if step is None else run.saved_step(step)
@@ -39,4 +44,7 @@ def from_state(run: Run, state: Mapping[str, Any]) -> Model:
     prefix = "average."
     arrays = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
     alpha = float(stage.alpha(np.array(step)))
-    return Model(ModelFile(config, run.domain, run.pool, step, stage.resolution, alpha, arrays))
+    encoder = safetensors.numpy.load_file(path) if (path := run.encoder(step)).exists() else {}
+    return Model(
+        ModelFile(config, run.domain, run.pool, step, stage.resolution, alpha, arrays, encoder)
+    )

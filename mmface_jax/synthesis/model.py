@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax
@@ -12,26 +12,35 @@ import numpy as np
 from flax import traverse_util
 
 from mmface_jax import runtime
-from mmface_jax.conditions import AGE, UNKNOWN
+from mmface_jax.conditions import AGE, AGE_MIDDLES, UNKNOWN, age_group
 from mmface_jax.errors import UserError
 from mmface_jax.methods import METHODS
 from mmface_jax.modelfile import ModelFile
+from mmface_jax.synthesis.codes import Code
+
+if TYPE_CHECKING:
+    from mmface_jax.synthesis.editing import Aged, Edited
+    from mmface_jax.synthesis.portrait import Picture
 
 Attributes = Mapping[str, bool] | str | None
+Like = Code | int | str | Path
 Pictures = dict[str, np.ndarray]
 """Per modality, uint8 [count, height, width, channels]."""
 
+AMOUNT = 0.4
 MAX_FACES = 100_000
 MAX_FRAMES = 1000
 _CHUNKS = (1, 8, 32)  # Few batch sizes, so that few programs are ever compiled.
 
 
 class Faces(dict[str, np.ndarray]):
-    """`Pictures`, with each face's seed and conditions in `details`."""
+    """`Pictures`, with each face's seed and conditions in `details`, and its `like` in `codes`."""
 
-    def __init__(self, pictures: Pictures, details: list[dict[str, Any]]) -> None:
+    def __init__(
+        self, pictures: Pictures, details: list[dict[str, Any]], codes: list[Code]
+    ) -> None:
         super().__init__(pictures)
-        self.details = details
+        self.details, self.codes = details, codes
 
 
 class Model:
@@ -44,12 +53,26 @@ class Model:
         self.schema, self.modalities = file.domain.schema, file.domain.names
         self.method = METHODS[file.config["method"]](file.config, file.domain, file.resolution)
 
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        return self.schema.attributes
+
+    @property
+    def ages(self) -> dict[str, int]:
+        """The age groups that it was trained on, each with a typical age in years."""
+        known = (
+            self.trained_values(self.schema.column(AGE.name)) if AGE in self.schema.groups else ()
+        )
+        return {AGE.values[value]: AGE_MIDDLES[value] for value in known}
+
     def generate(
         self,
         attributes: Attributes = None,
         age: float | str | None = None,
         count: int = 8,
         seed: int = 0,
+        like: Like | None = None,
+        amount: float = AMOUNT,
     ) -> Faces:
         """Faces with the seeds `seed`, `seed + 1` and so on.
 
@@ -57,9 +80,58 @@ class Model:
             attributes: Such as {"Smiling": True} or "Male, no Eyeglasses". The others are drawn
                 from the training labels that agree with these.
             age: Years, or a group such as "60+".
+            like: A face to vary: a generated PNG or one of an earlier result's `codes`, whose
+                conditions stay unless given. Or a seed, with the conditions that it had before.
+            amount: How far to vary it, from 0 (not at all) to 1 (a stranger).
         """
-        noise, labels = self.draw(attributes, age, count, seed)
-        return Faces(self.render(noise, self.schema.encode(labels)), self.details(labels, seed))
+        noise, labels = self.draw(attributes, age, count, seed, like, amount)
+        pictures = self.render(noise, self.schema.encode(labels))
+        return Faces(pictures, self.details(labels, seed, like), self.codes(noise, labels))
+
+    def adjust(
+        self,
+        face: Like,
+        attributes: Mapping[str, float] | None = None,
+        age: float | str | None = None,
+    ) -> Pictures:
+        """One generated face with attributes anywhere from 0 to 1, and any age in years."""
+        code = self._code(face, None, None)
+        conditions = self.schema.encode(code.labels)
+        for name, value in (attributes or {}).items():
+            if not 0 <= value <= 1:
+                raise UserError(f"'{name}' must be from 0 to 1, not {value}.")
+            self.schema.request({name: True})  # Refuses what is not an attribute.
+            conditions[self.schema.column(name)] = 2 * value - 1
+        if age is not None:
+            start, groups = self.schema.column(AGE.name), np.arange(len(AGE.values))
+            typical = AGE_MIDDLES[age_group(age)]
+            known = self.trained_values(start)
+            place = np.interp(
+                typical if isinstance(age, str) else age,
+                np.take(AGE_MIDDLES, known),
+                np.arange(len(known)),
+            )
+            conditions[start + groups] = 0
+            conditions[start + known] = (1 - np.abs(place - np.arange(len(known)))).clip(0)
+        return self.render(code.latent[None], conditions[None])
+
+    def age(self, photo: "Picture", to: str | Sequence[float | str] = (), **options: Any) -> "Aged":
+        """The photo with its face at other ages. The options are `mmface age`'s flags."""
+        from mmface_jax.synthesis import editing  # It loads OpenCV, which `generate` need not.
+
+        return editing.age(self, photo, to, **options)
+
+    def edit(
+        self,
+        picture: "Picture",
+        attributes: Attributes = None,
+        age: float | str | None = None,
+        **options: Any,
+    ) -> "Edited":
+        """A real face in every modality, changed. The options are `mmface edit`'s flags."""
+        from mmface_jax.synthesis import editing
+
+        return editing.edit(self, picture, attributes, age, **options)
 
     def interpolate(
         self,
@@ -95,13 +167,35 @@ class Model:
         self.file.write(Path(folder), force)
 
     def draw(
-        self, attributes: Attributes, age: float | str | None, count: int, seed: int
+        self,
+        attributes: Attributes,
+        age: float | str | None,
+        count: int,
+        seed: int,
+        like: Like | None = None,
+        amount: float = AMOUNT,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The latents and full labels of `generate`'s faces."""
         if not 1 <= count <= MAX_FACES:
             raise UserError(f"count must be from 1 to {MAX_FACES}.")
         if seed < 0:
             raise UserError("seed must not be negative.")
+        wanted = self.request(attributes, age)
+        if like is not None:
+            if not 0 <= amount <= 1:
+                raise UserError(f"amount must be from 0 to 1, not {amount}.")
+            code = self._code(like, attributes, age)
+            labels = np.where(wanted == UNKNOWN, code.labels, wanted)
+            varied = [code.varied(amount, seed + index) for index in range(count)]
+            return np.stack(varied), np.tile(labels, (count, 1))
+        rngs = [np.random.default_rng(seed + index) for index in range(count)]
+        noise = [rng.standard_normal(self.method.latent_size, np.float32) for rng in rngs]
+        return np.stack(noise), np.stack([self.file.pool.complete(rng, wanted) for rng in rngs])
+
+    def request(self, attributes: Attributes, age: float | str | None) -> np.ndarray:
+        """A row of the labels that were asked for."""
+        if "," in str(age):
+            raise UserError(f"'{age}' is several ages. Give one.")
         wanted = self.schema.request(attributes, age)
         if age is not None:
             column = self.schema.column(AGE.name)
@@ -110,12 +204,26 @@ class Model:
                     f"This model was trained on no face aged {AGE.values[wanted[column]]}. "
                     f"It knows: {', '.join(AGE.values[value] for value in known)}."
                 )
-        rngs = [np.random.default_rng(seed + index) for index in range(count)]
-        noise = [rng.standard_normal(self.method.latent_size, np.float32) for rng in rngs]
-        return np.stack(noise), np.stack([self.file.pool.complete(rng, wanted) for rng in rngs])
+        return wanted
 
-    def details(self, labels: np.ndarray, seed: int) -> list[dict[str, Any]]:
-        return [{"seed": seed + i, **self.schema.describe(row)} for i, row in enumerate(labels)]
+    def codes(self, noise: np.ndarray, labels: np.ndarray) -> list[Code]:
+        return [Code(*pair, self.file.fingerprint) for pair in zip(noise, labels, strict=True)]
+
+    def _code(self, like: Like, attributes: Attributes, age: float | str | None) -> Code:
+        if isinstance(like, (int, np.integer)):
+            return self.codes(*self.draw(attributes, age, 1, int(like)))[0]
+        if not isinstance(like, (Code, str, Path)):
+            raise UserError("A face is given by its seed, its PNG's path or one of `faces.codes`.")
+        code = like if isinstance(like, Code) else Code.read(Path(like))
+        shapes = (self.method.latent_size,), (len(self.schema.fields),)
+        if (code.model, (code.latent.shape, code.labels.shape)) != (self.file.fingerprint, shapes):
+            raise UserError("That face was made by another model. Give the same --model.")
+        return code
+
+    def details(self, labels: np.ndarray, seed: int, like: Like | None) -> list[dict[str, Any]]:
+        """A variation has no seed, since none would make it by itself."""
+        seeds = (seed + index if like is None else None for index in range(len(labels)))
+        return [{"seed": s, **self.schema.describe(r)} for s, r in zip(seeds, labels, strict=True)]
 
     def render(self, noise: np.ndarray, conditions: np.ndarray) -> Pictures:
         """The faces for [n, latent] and encoded [n, conditions]."""

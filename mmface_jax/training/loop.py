@@ -74,7 +74,7 @@ class Trainer:
                 self._prune(record)
                 for stage in remaining:
                     method = self.job.method(stage.resolution)
-                    arrays = arrays or starting_arrays(method, self.job.start)
+                    arrays = {**starting_arrays(method, self.job.start), **arrays}
                     state = grow(method, self.config["seed"], arrays)
                     state = self._train_stage(method, stage, state, record)
                     if self.should_stop():

@@ -60,6 +60,10 @@ class Run:
     def metrics(self) -> Path:
         return self.folder / "metrics.jsonl"
 
+    def encoder(self, step: int) -> Path:
+        """Where the encoder for that step's generator is, once it has been trained."""
+        return self.folder / "encoders" / f"{step}.safetensors"
+
     def create(self, config: dict[str, Any], pool: LabelPool, manifest: dict[str, Any]) -> None:
         self.save_config(config)
         np.savez(self.folder / "labels.npz", rows=pool.rows, counts=pool.counts)

@@ -12,12 +12,24 @@ from mmface_jax.errors import UserError
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """The steps `start` up to but excluding `end`, of which the first `fade_steps` fade in."""
+    """The steps `start` up to but excluding `end`, of which the first `fade_steps` fade in.
+
+    Attributes:
+        cooling: The steps between which the learning rate falls to a tenth, where it stays.
+    """
 
     resolution: int
     start: int
     end: int
     fade_steps: float = 0.0
+    cooling: tuple[float, float] | None = None
+
+    def pace(self, step: Any) -> Any:
+        """What the learning rate is multiplied by. `step` is an array."""
+        if not self.cooling:
+            return np.float32(1)
+        first, last = self.cooling
+        return 1 - 0.9 * ((step - first) / (last - first)).clip(0, 1).astype(np.float32)
 
     def alpha(self, step: Any) -> Any:
         """The newest block's weight once `step` steps are done. `step` is an array."""
@@ -42,8 +54,21 @@ def stages(config: Mapping[str, Any]) -> tuple[Stage, ...]:
         latest = config["steps"] - (len(weights) - 1 - index)
         end = int(np.clip(round(share * config["steps"]), start + 1, latest))
         result.append(Stage(size, start, end, config["fade"] * (end - start) if result else 0.0))
-    result[-1] = dataclasses.replace(result[-1], end=config["steps"] + sum(config["extensions"]))
+    start, end = result[-1].start, config["steps"]
+    share = config.get("cooldown")
+    cooling = (end - share * (end - start), end) if share else None
+    end += sum(config["extensions"])
+    result[-1] = dataclasses.replace(result[-1], end=end, cooling=cooling)
     return tuple(result)
+
+
+def one_stage(resolution: int, steps: int, batch_size: int, seed: int = 0) -> dict[str, Any]:
+    """The trainer's config for a network that neither grows nor is averaged."""
+    return {
+        "seed": seed, "steps": steps, "batch_size": batch_size, "average_decay": 0.0,
+        "resolution": resolution, "start_resolution": resolution, "fade": 0, "extensions": (),
+        "stage_weights": [1] * len(RESOLUTIONS), "log_every": 50, "checkpoint_every": 500,
+    }  # fmt: skip
 
 
 def milestones(config: Mapping[str, Any]) -> set[int]:

@@ -44,14 +44,16 @@ def gradients(
     return jax.grad(total, has_aux=True)(networks[network]["params"])
 
 
-def _descend(state: TrainState, update: Update, grads: Variables, mutable: Variables) -> TrainState:
+def _descend(
+    state: TrainState, update: Update, grads: Variables, mutable: Variables, pace: jax.Array
+) -> TrainState:
     name = update.network
     params, optimiser = {}, {}
     for layer, old in state.networks[name]["params"].items():
         change, optimiser[layer] = update.optimiser.update(
             grads[layer], state.optimisers[name][layer], old
         )
-        params[layer] = optax.apply_updates(old, change)
+        params[layer] = optax.apply_updates(old, optax.tree.scale(pace, change))
     return state._replace(
         networks={**state.networks, name: {**state.networks[name], **mutable, "params": params}},
         optimisers={**state.optimisers, name: optimiser},
@@ -79,7 +81,7 @@ def train_step(
             grads, outcome = gradients(update.network, losses, state.networks, batch, alpha)
             if axis_name:
                 grads, outcome = jax.lax.pmean((grads, outcome), axis_name)
-            state = _descend(state, update, grads, outcome.state or {})
+            state = _descend(state, update, grads, outcome.state or {}, stage.pace(state.step))
             terms.update({f"{update.network}_{k}": v for k, v in outcome.terms.items()})
     # The average forgets faster early in a stage, or it would remember untrained layers.
     age = state.step - stage.start

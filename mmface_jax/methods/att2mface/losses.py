@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from mmface_jax.conditions import Schema
-from mmface_jax.methods.att2mface.networks import Images
+from mmface_jax.methods.base import Images
 from mmface_jax.methods.labels import label_loss
 
 Scorer = Callable[[Images], jax.Array]

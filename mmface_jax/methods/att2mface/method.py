@@ -1,7 +1,7 @@
 """Att2MFace's training step: the critic's update, then the generator's (equation 7)."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,102 +9,97 @@ import jax.numpy as jnp
 import optax
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.domain import Domain
 from mmface_jax.layers.resampling import downsample, upsample
 from mmface_jax.methods.att2mface import losses
-from mmface_jax.methods.att2mface.networks import Architecture, Critic, Generator, Images, blend
-from mmface_jax.methods.base import Loss, Networks, Outcome, Update
+from mmface_jax.methods.att2mface.networks import Architecture, Critic, Generator, blend
+from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Update
+from mmface_jax.methods.gan import Gan, real_images
+from mmface_jax.methods.noise import draw
 
 _CRITIC_NOISE, _GENERATOR_NOISE, _MIX = range(3)
 
 
-def _draw(sample: Callable[..., jax.Array], batch: Batch, stream: int, size: int) -> jax.Array:
-    keys = jax.random.wrap_key_data(batch.keys, impl="threefry2x32")
-    return jax.vmap(lambda key: sample(jax.random.fold_in(key, stream), (size,)))(keys)
-
-
-class Att2MFace:
+class Att2MFace(Gan):
     """Di and Patel, "Multimodal Face Synthesis from Visual Attributes"."""
 
-    product = "generator"
+    grows = True
+    generator_type: type[Generator] = Generator
+    critic_type: type[Critic] = Critic
 
-    def __init__(
-        self, config: Mapping[str, Any], domain: Domain, resolution: int, dtype: str = "float32"
-    ) -> None:
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         keys = (field.name for field in dataclasses.fields(Architecture))
-        self.architecture = Architecture(**{key: config[key] for key in keys})
-        self.latent_size = self.architecture.latent_size
-        self.config, self.schema = config, domain.schema
-        shared = (self.architecture, domain.modalities, resolution, jnp.dtype(dtype))
-        self.generator = Generator(*shared)
-        self.critic = Critic(*shared, conditions=domain.schema.width)
-        self.cost = losses.ADVERSARIAL[config["loss"]]
+        self.architecture = Architecture(**{key: self.config[key] for key in keys})
+        shared = (self.architecture, self.schema, self.modalities, self.resolution, self.dtype)
+        self.generator, self.critic = self.generator_type(*shared), self.critic_type(*shared)
+        self.cost = losses.ADVERSARIAL[self.config["loss"]]
+
+    @property
+    def optimiser(self) -> optax.GradientTransformation:
+        # This is Adam with β = (0, 0.99), less the momentum buffer that β₁ = 0 never reads.
+        rate = self.config["learning_rate"]
+        return optax.rmsprop(rate, 0.99, eps_in_sqrt=False, bias_correction=True)
 
     @property
     def updates(self) -> tuple[Update, ...]:
-        # This is Adam with β = (0, 0.99), less the momentum buffer that β₁ = 0 never reads.
-        adam = optax.rmsprop(
-            self.config["learning_rate"], 0.99, eps_in_sqrt=False, bias_correction=True
-        )
         penalty = Loss(self.penalty, every=self.config["penalty_every"])
         return (
-            Update("critic", adam, (Loss(self.critic_loss), penalty)),
-            Update("generator", adam, (Loss(self.generator_loss),)),
+            Update("critic", self.optimiser, (Loss(self.critic_loss), penalty)),
+            Update("generator", self.held_back(self.optimiser), (Loss(self.generator_loss),)),
         )
-
-    def init(self, key: jax.Array) -> Networks:
-        first, second = jax.random.split(key)
-        inputs = jnp.zeros((1, self.latent_size)), jnp.zeros((1, self.schema.width))
-        images, generator = self.generator.init_with_output(first, *inputs)
-        return {"generator": dict(generator), "critic": dict(self.critic.init(second, images))}
 
     def critic_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
         fake, _ = self.fakes(networks, batch, alpha, _CRITIC_NOISE)
-        both = [jnp.stack(pair, 1) for pair in zip(self.reals(batch, alpha), fake, strict=True)]
-        scores, logits = self.judge(networks, both, alpha)
+        sides = (self.shown(networks, x, batch) for x in (self.reals(batch, alpha), fake))
+        both = [jnp.stack(pair, 1) for pair in zip(*sides, strict=True)]
+        scores, logits = self.judge(networks, both, batch, alpha)
         adversarial = losses.expectation(self.cost(scores[:, 0]) + self.cost(-scores[:, 1]))
         labels = losses.classification(self.schema, logits[:, 0], batch.labels)
         drift = losses.expectation(jnp.square(scores[:, 0]))
         total = adversarial + self.config["label_weight"] * labels + self.config["drift"] * drift
-        return Outcome(total, {"adversarial": adversarial, "labels": labels, "drift": drift})
+        state = dict(self.adapt(networks, scores[:, 0]))
+        terms = {"adversarial": adversarial, "labels": labels, "drift": drift}
+        return Outcome(total, {**terms, **state.get("augment", {})}, state)
 
     def penalty(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
         def score(images: Images) -> jax.Array:
-            return self.judge(networks, images, alpha)[0]
+            return self.judge(networks, self.shown(networks, images, batch), batch, alpha)[0]
 
         real = self.reals(batch, alpha)
         if self.config["penalty"] == "r1":
             value = losses.r1_penalty(score, real)
         else:
             fake, _ = self.fakes(networks, batch, alpha, _CRITIC_NOISE)
-            mix = _draw(jax.random.uniform, batch, _MIX, len(real))
+            mix = draw(jax.random.uniform, batch, _MIX, len(real))
             value = losses.gradient_penalty(score, real, fake, mix)
         return Outcome(self.config["penalty_weight"] * value, {"penalty": value})
 
     def generator_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        # With the critic's noise this repeats an earlier computation, which XLA then runs once.
         stream = _CRITIC_NOISE if self.config["share_fakes"] else _GENERATOR_NOISE
         fake, state = self.fakes(networks, batch, alpha, stream)
-        scores, logits = self.judge(networks, fake, alpha)
+        return self.verdict(networks, fake, batch, alpha)._replace(state=state)
+
+    def verdict(self, networks: Networks, fake: Images, batch: Batch, alpha: jax.Array) -> Outcome:
+        """What some generated images cost the generator."""
+        scores, logits = self.judge(networks, self.shown(networks, fake, batch), batch, alpha)
         adversarial = losses.expectation(self.cost(scores))
         labels = losses.classification(self.schema, logits, batch.wanted[:, None])
         total = adversarial + self.config["label_weight"] * labels
-        return Outcome(total, {"adversarial": adversarial, "labels": labels}, state)
+        return Outcome(total, {"adversarial": adversarial, "labels": labels})
 
     def reals(self, batch: Batch, alpha: jax.Array) -> Images:
         """The real images, as blocky as the fade-in makes the generated ones."""
-        images = tuple(image.astype(jnp.float32) / 127.5 - 1 for image in batch.images)
-        if self.architecture.learned_fade or not self.generator.fades:
-            return images
-        return tuple(blend(upsample(downsample(x)), x, alpha) for x in images)
+        if self.architecture.learned_fade or self.resolution == self.architecture.start_resolution:
+            return real_images(batch)
+        return tuple(blend(upsample(downsample(x)), x, alpha) for x in real_images(batch))
 
-    def fakes(self, networks: Networks, batch: Batch, alpha: jax.Array, stream: int) -> Any:
-        """The generated images, and the generator's new batch statistics."""
-        noise = _draw(jax.random.normal, batch, stream, self.latent_size)
-        conditions = self.schema.encode(jnp.asarray(batch.wanted))
-        return self.generator.clone(training=True).apply(
-            networks["generator"], noise, conditions, alpha, mutable=["batch_stats"]
-        )
+    def judge(self, networks: Networks, images: Any, batch: Batch, alpha: jax.Array) -> Any:
+        return self.critic.apply(networks["critic"], images, self.conditions(batch), alpha)
 
-    def judge(self, networks: Networks, images: Any, alpha: jax.Array) -> Any:
-        return self.critic.apply(networks["critic"], images, alpha)
+    def shown(self, networks: Networks, images: Images, batch: Batch) -> Images:
+        """What the critic gets to see of some images."""
+        return images
+
+    def adapt(self, networks: Networks, real_scores: jax.Array) -> Mapping[str, Any]:
+        """The critic's new mutable state."""
+        return {}

@@ -4,22 +4,21 @@ Layers are named after their resolution, so a larger network's parameters extend
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from mmface_jax.conditions import Schema
 from mmface_jax.domain import Modality
 from mmface_jax.layers.activation import Activate
 from mmface_jax.layers.deviation import append_deviation
 from mmface_jax.layers.equalised import Conv, Dense
 from mmface_jax.layers.resampling import downsample, upsample
+from mmface_jax.methods.base import Images
 
 CHANNELS = {4: 512, 8: 512, 16: 256, 32: 128, 64: 64, 128: 32, 256: 16}
-
-Images = tuple[jax.Array, ...]
-"""One array per modality, nominally in [-1, 1]."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,14 +34,15 @@ class Architecture:
     minibatch_deviation: bool
     learned_fade: bool
 
-    def channels(self, size: int) -> int:
-        return max(8, int(CHANNELS[size] * self.width))
+    def channels(self, size: int, table: Mapping[int, int] = CHANNELS) -> int:
+        return max(8, int(table[size] * self.width))
 
 
 class _Growing(nn.Module):
     """What the two networks share: a size, and a newest block that fades in."""
 
     architecture: Architecture
+    schema: Schema
     modalities: tuple[Modality, ...]
     resolution: int
     dtype: jnp.dtype = jnp.dtype("float32")
@@ -87,6 +87,10 @@ class Generator(_Growing):
             previous = x
             x = self.convolve(x, size, f"{size}a", upsample=True)
             x = self.convolve(x, size, f"{size}b")
+        return self.faded(previous, x, alpha)
+
+    def faded(self, previous: jax.Array, x: jax.Array, alpha: jax.Array | float) -> Images:
+        """The images of the last block's features, blended with those of the block before."""
         images = self.stretch_out(x)
         if not self.fades:
             return images
@@ -110,13 +114,11 @@ class Generator(_Growing):
 class Critic(_Growing):
     """D: a stretch-in per modality, then one trunk under the heads D_A and D_C."""
 
-    conditions: int = 0
-
     @nn.compact
     def __call__(
-        self, images: Sequence[jax.Array], alpha: jax.Array | float = 1.0
+        self, images: Sequence[jax.Array], conditions: jax.Array, alpha: jax.Array | float = 1.0
     ) -> tuple[jax.Array, jax.Array]:
-        """Judges [n, ..., size, size, channels] per modality.
+        """Judges [n, ..., size, size, channels] per modality. It ignores `conditions`.
 
         Returns:
             Scores [n, ..., modalities], and logits [n, ..., modalities, conditions + modalities].
@@ -132,9 +134,11 @@ class Critic(_Growing):
                 x = blend(old, x, self.fade_weight(alpha))
         if shape.minibatch_deviation:
             x = append_deviation(x)
-        x = self.convolve(x, 4, "4").reshape(*x.shape[:-3], -1)
+        return self.heads(self.convolve(x, 4, "4").reshape(*x.shape[:-3], -1))
+
+    def heads(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         score = Dense(1, gain=1.0, name="authenticate")(x)[..., 0]
-        logits = Dense(self.conditions + len(self.modalities), gain=1.0, name="estimate")(x)
+        logits = Dense(self.schema.width + len(self.modalities), gain=1.0, name="estimate")(x)
         return score.astype(jnp.float32), logits.astype(jnp.float32)
 
     def convolve(self, x: jax.Array, size: int, name: str) -> jax.Array:

@@ -1,0 +1,87 @@
+"""The encoder: from a face in any modality to its latent, and to its labels.
+
+The latent is learned from generated pairs (Age-cGAN, section 2.2.1), and the labels from real
+faces, so that a photo's age need not be given.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from mmface_jax.data.batch import Batch
+from mmface_jax.domain import Modality
+from mmface_jax.layers import augment
+from mmface_jax.layers.activation import Activate
+from mmface_jax.layers.equalised import Conv, Dense, Down
+from mmface_jax.layers.resampling import fold_pixels
+from mmface_jax.methods.base import Loss, Networks, Outcome, Update
+from mmface_jax.methods.gan import Gan, real_images
+from mmface_jax.methods.labels import label_loss
+from mmface_jax.methods.noise import draw
+
+_CHANNELS = {2: 16, 4: 192, 8: 128, 16: 48, 32: 24, 64: 16, 128: 16}
+_HIDDEN = 256
+_RATE = 0.02
+_LABEL_WEIGHT = 0.1
+_AUGMENT_CHANCE = 0.4  # Or it learns the real faces by heart.
+
+
+class Encoder(nn.Module):
+    modalities: tuple[Modality, ...]
+    latent_size: int
+    labels: int
+
+    @nn.compact
+    def __call__(self, images: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+        """[n, ..., size, size, channels] per modality, to latents and logits [n, ..., modality]."""
+        channels = _CHANNELS[images[0].shape[-2] // 2]
+        pairs = zip(self.modalities, images, strict=True)
+        x = jnp.stack([Down(channels, name=f"in_{m.name}")(image) for m, image in pairs], -4)
+        x = Activate()(x)
+        while (size := x.shape[-2] // 2) >= 4:
+            x = Activate()(Dense(_CHANNELS[size], name=f"merge_{size}")(fold_pixels(x)))
+            x = (x + Activate("feature")(Conv(_CHANNELS[size], name=f"conv_{size}")(x))) * 0.5**0.5
+        x = Activate("feature")(Dense(_HIDDEN, name="mlp")(x.reshape(*x.shape[:-3], -1)))
+        both = Dense(self.latent_size + self.labels, gain=0.5, name="out")(x)
+        return both[..., : self.latent_size], both[..., self.latent_size :]
+
+
+def encoder_for(gan: Gan) -> Encoder:
+    return Encoder(gan.modalities, gan.latent_size, gan.schema.width)
+
+
+class EncoderTraining:
+    """The encoder as a method, beside a frozen generator that has faded in as far as `alpha`."""
+
+    product = "encoder"
+
+    def __init__(self, gan: Gan, alpha: float, steps: int) -> None:
+        self.gan, self.alpha, self.steps = gan, alpha, steps
+        self.encoder = encoder_for(gan)
+
+    @property
+    def updates(self) -> tuple[Update, ...]:
+        rate = optax.warmup_cosine_decay_schedule(0, _RATE, self.steps // 20, self.steps + 1)
+        return (Update("encoder", optax.adam(rate, b2=0.99), (Loss(self.loss),)),)
+
+    def init(self, key: jax.Array) -> Networks:
+        images, generator = self.gan.generator.init_with_output(key, *self.gan.blank_inputs())
+        return {"generator": dict(generator), "encoder": dict(self.encoder.init(key, images))}
+
+    def loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
+        gan = self.gan
+        noise = draw(jax.random.normal, batch, 0, gan.latent_size)
+        fake: Any = gan.generator.apply(
+            networks["generator"], noise, gan.conditions(batch), self.alpha
+        )
+        draws = draw(jax.random.uniform, batch, 1, augment.DRAWS)
+        reals = (augment.augment(x, draws, _AUGMENT_CHANCE) for x in real_images(batch))
+        both = [jnp.stack([x.clip(-1, 1), real], 1) for x, real in zip(fake, reals, strict=True)]
+        outputs: Any = self.encoder.apply(networks["encoder"], both)
+        latent = jnp.square(outputs[0][:, 0] - noise[:, None]).mean()
+        labels = label_loss(gan.schema, outputs[1][:, 1], batch.labels).mean()
+        return Outcome(latent + _LABEL_WEIGHT * labels, {"latent": latent, "labels": labels})

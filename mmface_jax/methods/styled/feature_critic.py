@@ -1,0 +1,61 @@
+"""A second critic, on a frozen ResNet-18's features (Sauer et al., arXiv:2111.01007).
+
+It teaches skin, hair and edges from far fewer images than a critic of pixels needs. Alone it
+lets a face's layout drift, so it only assists that one.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mmface_jax import weights
+from mmface_jax.layers.activation import Activate
+from mmface_jax.layers.equalised import Conv, Dense
+from mmface_jax.layers.pretrained import ConvNorm, imagenet_input
+from mmface_jax.layers.resampling import fold_pixels
+
+WEIGHTS = weights.timm("resnet18.a1_in1k")
+MIN_SIZE = 64
+_CHANNELS = 128
+_USUAL_MEAN = 0.6  # Of rectified features at unit length.
+
+
+class Backbone(nn.Module):
+    """The first three stages. Its pooling is 2×2, whose gradient is much cheaper than 3×3's."""
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> list[jax.Array]:
+        layer = functools.partial(ConvNorm, folded=True)
+        x = imagenet_input((images + 1) * 127.5).astype(images.dtype)
+        x = nn.relu(layer(64, (7, 7), 2, name="conv1")(x))
+        x = functools.reduce(jnp.maximum, jnp.split(fold_pixels(x), 4, -1))
+        maps = []
+        for stage, features in enumerate((64, 128, 256), 1):
+            for block in range(2):
+                name, stride = f"layer{stage}.{block}", 2 if stage > 1 and not block else 1
+                y = nn.relu(layer(features, (3, 3), stride, name=f"{name}.conv1")(x))
+                y = layer(features, (3, 3), name=f"{name}.conv2")(y)
+                if stride > 1:
+                    x = layer(features, stride=stride, name=f"{name}.downsample.0")(x)
+                x = nn.relu(x + y)
+            maps.append(x)
+        return maps
+
+
+class Heads(nn.Module):
+    """A score for each place in each feature map. Faces are aligned, so each place has weights."""
+
+    @nn.compact
+    def __call__(self, maps: Sequence[jax.Array]) -> list[jax.Array]:
+        scores = []
+        for level, x in enumerate(maps):
+            x = x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-3) - _USUAL_MEAN
+            x = Activate()(Dense(_CHANNELS, name=f"mix_{level}")(x if level else fold_pixels(x)))
+            x = Activate()(Conv(_CHANNELS, name=f"conv_{level}")(x))
+            name = f"score_{level}_{x.shape[1]}"
+            places = self.param(name, nn.initializers.normal(1.0), x.shape[1:])
+            scores.append((x * places).sum(-1) * _CHANNELS**-0.5)
+        return scores
