@@ -27,8 +27,8 @@ from mmface_jax.evaluation import (
     variety,
 )
 from mmface_jax.evaluation.networks import inception, lpips, resnet
-from mmface_jax.evaluation.networks.pretrained import read_weights
 from mmface_jax.faces.recognise import SFACE
+from mmface_jax.layers.pretrained import read_weights
 from mmface_jax.pipeline import hooks
 from mmface_jax.training import history
 from mmface_jax.training.run import Run

@@ -106,10 +106,11 @@ def _write(
 
 def _earlier_rows(table: Path) -> list[dict[str, Any]]:
     """What earlier commands recorded in the same folder, if the table is still as they wrote it."""
-    if not table.is_file():
+    try:
+        with table.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.DictReader(file, restval="", restkey="more"))
+    except (FileNotFoundError, NotADirectoryError, UnicodeDecodeError, csv.Error):
         return []
-    with table.open(encoding="utf-8", errors="replace", newline="") as file:
-        rows = list(csv.DictReader(file, restval=""))
     return rows if all(list(row)[:3] == ["source", "file", "face"] for row in rows) else []
 
 

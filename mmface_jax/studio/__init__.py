@@ -1,0 +1,1 @@
+"""The web page. It calls only what `mmface_jax` exports."""

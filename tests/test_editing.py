@@ -1,0 +1,188 @@
+"""Aging, editing and varying faces with the bundled model."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mmface_jax
+from experiments.judges import Dlib, apart
+from mmface_jax import UserError
+from mmface_jax.data.sketch import sketch
+from mmface_jax.faces.align import TEMPLATE
+from mmface_jax.faces.detect import YUNET
+from mmface_jax.faces.recognise import SFACE
+from mmface_jax.synthesis import album, transfer
+from mmface_jax.synthesis.portrait import Portrait
+from tests.builders import save, shade
+
+
+@pytest.fixture(scope="module")
+def model(need):
+    need(YUNET), need(SFACE)
+    return mmface_jax.load()
+
+
+@pytest.fixture(scope="module")
+def london(faces):
+    return [np.array(Image.open(faces / f"london/00{i}_neutral.jpg")) for i in (1, 4)]
+
+
+def framed(image):
+    return Portrait.find(image, TEMPLATE, None).crop(128)
+
+
+def table(folder):
+    return list(csv.DictReader((folder / "results.csv").read_text().splitlines()))
+
+
+def test_aging_keeps_the_person_the_colour_the_detail_and_all_around(model, london):
+    photo = london[0]
+    aged = model.age(photo, current_age=24)
+    assert list(aged) == list(model.ages)
+    np.testing.assert_array_equal(aged["19-29"], photo)
+    changes = [np.abs(aged[group].astype(int) - photo) for group in ("30-39", "40-49", "60+")]
+    assert changes[0].mean() < changes[1].mean() < changes[2].mean()
+    rows, columns = np.nonzero(changes[2].any(-1))
+    assert (np.ptp(rows), np.ptp(columns)) < (260, 260)
+    young, old, stranger = (framed(image) for image in (photo, aged["60+"], london[1]))
+    assert np.abs((old * 1.0 - young)[32:96, 32:96].mean((0, 1))).max() < 5
+    grain = [
+        np.abs(np.diff(x[rows.min() : rows.max()] * 1.0, 2, axis=1)).mean()
+        for x in (photo, aged["60+"])
+    ]
+    assert grain[1] > 0.95 * grain[0]
+    own, *others = Dlib()([young, old, stranger])
+    assert apart(own, others[0]) < 0.55 < apart(own, others[1])
+
+
+def test_each_of_the_papers_searches_improves_its_own_objective(model, london):
+    face = Portrait.find(london[0], TEMPLATE, None).crop(model.resolution)
+    errors, similarities = {}, {}
+    for method in ("encoder", "pixel", "identity", "tuned"):
+        aged = model.age(face, 25, current_age=25, aligned=True, method=method)
+        errors[method] = np.square(aged.source.reconstruction - face.astype(float)).mean()
+        similarities[method] = aged.similarity["19-29"]
+    assert errors["tuned"] < errors["pixel"] < errors["encoder"]
+    assert similarities["identity"] > max(similarities["encoder"], similarities["pixel"])
+
+
+def test_a_batch_goes_on_past_bad_files_and_leaks_no_location(mmface, model, london, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x8825] = 6, {1: "N", 2: (51.0, 30.0, 0.0)}
+    save(tmp_path / "in/=me.jpg", np.rot90(london[0]), exif=exif)
+    save(tmp_path / "in/more/=me.png", london[1][..., 1])
+    save(tmp_path / "in/wall.jpg", shade(90, (200, 200)))
+    (tmp_path / "in/cut.jpg").write_bytes(b"\xff\xd8")
+    out = tmp_path / "in/out"
+    command = "age", tmp_path / "in", "--to", "65,60+,10", "--out", out, "--json"
+    status, output, said = mmface(*command)
+    assert (status, "no face" in said, len(json.loads(output)["failed"])) == (1, True, 2)
+    names = {f"{stem}_{end}.png" for stem in ("=me", "=me-2") for end in ("60+", "0-18", "strip")}
+    assert {path.name for path in out.iterdir()} == {*names, "results.csv"}
+    result = Image.open(out / "=me_60+.png")
+    assert (result.size, dict(result.getexif())) == ((450, 450), {})
+    assert "synthetic" in result.info["Description"]
+    assert np.abs(np.array(result, int) - london[0]).mean() < 5  # Upright.
+    row = table(out)[0]
+    assert (row["file"], row["source_age_is"], row["poor"]) == ("'=me_60+.png", "estimated", "0")
+    assert mmface("edit", tmp_path / "in/=me.jpg", "--out", out)[0] == 0
+    assert mmface(*command)[0] == 2
+    assert len(json.loads(mmface(*command, "--force")[1])["results"]) == 4  # Not its own results.
+    assert len(table(out)) == 5
+
+
+@pytest.mark.parametrize("turns", [0, 2])
+def test_a_photo_that_is_upside_down_is_cut_upright(london, need, turns):
+    need(YUNET)
+    for photo in london:
+        assert np.abs(framed(np.rot90(photo, turns).copy()) - framed(photo).astype(int)).mean() < 12
+
+
+def test_faces_count_from_the_left_and_only_the_chosen_one_changes(model, london):
+    pair = np.concatenate(london, axis=1)
+    assert len(mmface_jax.find_faces(pair)) == 2
+    for face in (1, 2):
+        changed = model.age(Image.fromarray(pair), "60+", face=face)["60+"] != pair
+        assert [half.any() for half in np.split(changed, 2, axis=1)] == [face == 1, face == 2]
+    with pytest.raises(UserError, match="no face 3"):
+        model.age(pair, face=3)
+
+
+def test_a_sketch_becomes_a_photo_of_that_person(mmface, model, london, tmp_path):
+    faces = [framed(photo) for photo in london]
+    for i, face in enumerate(faces):
+        save(tmp_path / f"{i}.png", sketch(face)[..., 0])
+    out = tmp_path / "out"
+    assert mmface("edit", tmp_path, "--modality=Sketch", "--aligned", "--out", out)[0] == 0
+    dlib = Dlib()
+    made = dlib(np.array(Image.open(out / f"{i}_visible.png")) for i in range(2))
+    assert apart(made[:, None], dlib(faces)).argmin(1).tolist() == [0, 1]
+    plain, changed = (model.edit(faces[0], wish, aligned=True) for wish in (None, "Eyeglasses"))
+    assert {**plain.conditions, "Eyeglasses": 1} == changed.conditions
+    for name in model.modalities:
+        gap = np.abs(changed[name] * 1.0 - plain[name])
+        assert gap[14:28].mean() > 1.3 * gap[40:].mean()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_change_stays_within_its_frame_wherever_that_lies(seed):
+    rng = np.random.default_rng(seed)
+    image = rng.integers(256, size=(*rng.integers(20, 700, 2), rng.choice([1, 3])), dtype=np.uint8)
+    points = (TEMPLATE - 0.5) @ [1, 1j] * rng.uniform(15, 900) * np.exp(1j * rng.uniform(-3, 3))
+    centre = rng.random(2) * image.shape[1::-1]
+    portrait = Portrait(image, np.stack([points.real, points.imag], 1) + centre, TEMPLATE)
+    real, after = rng.uniform(0, 255, (2, 16, 16, 3)).astype(np.float32)
+    np.testing.assert_array_equal(
+        transfer.apply(transfer.replacement(real, real), portrait).image, image
+    )
+    rows, columns, _ = np.nonzero(
+        transfer.apply(transfer.between(real, real, after, None), portrait).image != image
+    )
+    places = np.stack([columns + 0.5, rows + 0.5, np.ones_like(rows)], 1) @ portrait.matrix.T
+    assert len(places)
+    assert (np.abs(places - 0.5) < 0.5).all()
+
+
+def test_inputs_of_one_name_get_different_stems(tmp_path):
+    paths = [tmp_path / name for name in ("a.jpg", "A.png", "a-2.jpg", "b/a.jpg")]
+    assert len({stem.casefold() for stem in album._stems(paths).values()}) == 4
+
+
+def test_like_varies_a_face_by_the_amount_and_can_be_repeated(mmface, tmp_path):
+    mmface("generate", "--attributes=Male,Eyeglasses", "--count=2", "--out", tmp_path / "a")
+    chosen, model = tmp_path / "a/0001_sketch.png", mmface_jax.load()
+    face = np.array(Image.open(tmp_path / "a/0001_visible.png"), int)
+    gaps = [
+        np.abs(model.generate(like=chosen, amount=a)["visible"] - face).mean()
+        for a in (0, 0.2, 0.6, 1)
+    ]
+    assert gaps[0] < 0.1
+    assert gaps == sorted(gaps)
+    status, output, _ = mmface(
+        "generate", "--like", chosen, "--age=70", "--out", tmp_path / "b", "--json"
+    )
+    assert status == 0
+    assert {(f["Male"], f["Eyeglasses"], f["age"]) for f in json.loads(output)["faces"]} == {
+        (1, 1, "60+")
+    }
+    again = model.generate(like=tmp_path / "b/0003_visible.png", amount=0, count=1)["visible"][0]
+    assert np.abs(again - np.array(Image.open(tmp_path / "b/0003_visible.png"), int)).max() <= 1
+    assert mmface("generate", "--like", chosen, "--out", chosen.parent, "--force")[0] == 2
+    assert "mmface edit" in mmface("generate", "--like", tmp_path / "a/grid.png")[2]
+
+
+def test_a_face_from_another_model_is_refused(finished):
+    with pytest.raises(UserError, match="another model"):
+        mmface_jax.load(finished).generate(like=mmface_jax.load().generate(count=1).codes[0])
+
+
+def test_adjust_passes_through_what_generate_makes():
+    model = mmface_jax.load()
+    young = model.generate("no Smiling", 24, 1)
+    old = model.generate("Smiling", 68, 1, like=young.codes[0], amount=0)["visible"]
+    np.testing.assert_array_equal(model.adjust(young.codes[0], {"smiling": 1}, 68)["visible"], old)
+    middle = model.adjust(young.codes[0], {"Smiling": 0.5}, 47)["visible"].astype(int)
+    assert 0 < np.abs(middle - old).mean() < np.abs(young["visible"].astype(int) - old).mean()
