@@ -10,7 +10,7 @@ import mmface_jax
 from mmface_jax.conditions import Schema
 from mmface_jax.domain import Domain, Modality
 from mmface_jax.methods.att2mface import Att2MFace
-from mmface_jax.methods.att2mface import method as att2mface
+from mmface_jax.methods.noise import draw
 from mmface_jax.training.schedule import Stage
 from mmface_jax.training.state import flatten, grow, outline
 from mmface_jax.training.step import gradients, train_step
@@ -50,7 +50,9 @@ def test_every_layer_has_the_shape_in_table_1():
         **{f"conv_{name}": (1, s, s, c) for name, (c, s) in GENERATOR.items()},
         **{f"stretch_out_{s}_{m}": (1, s, s, 3) for s in (128, 256) for m in PAPER.names},
     }
-    critic = output_shapes(method.critic, networks["critic"], [jnp.zeros((1, 256, 256, 3))] * 2)
+    critic = output_shapes(
+        method.critic, networks["critic"], [jnp.zeros((1, 256, 256, 3))] * 2, None
+    )
     assert critic == {
         **{f"stretch_in_{s}_{m}": (1, s, s, STRETCH[s]) for s in (128, 256) for m in PAPER.names},
         **{f"conv_{name}": (1, 2, s, s, c) for name, (c, s) in CRITIC.items()},
@@ -88,8 +90,8 @@ def test_losses_and_gradients_match_an_independent_implementation():
         [tensor(x / 127.5 - 1).permute(0, 3, 1, 2) for x in batch.images],
         torch.tensor(batch.labels),
         torch.tensor(batch.wanted),
-        [tensor(att2mface._draw(jax.random.normal, batch, stream, 8)) for stream in (0, 1)],
-        tensor(att2mface._draw(jax.random.uniform, batch, 2, 2)),
+        [tensor(draw(jax.random.normal, batch, stream, 8)) for stream in (0, 1)],
+        tensor(draw(jax.random.uniform, batch, 2, 2)),
         alpha,
     )
     for update in method.updates:

@@ -96,7 +96,7 @@ def test_extending_continues_the_last_stage_and_keeps_the_old_ending(copied, toy
 
 def test_a_conflicting_config_is_refused_by_name(copied, toy):
     before = Run(copied).config
-    with pytest.raises(UserError, match=r"learning_rate was 0\.003 and is now 0\.1"):
+    with pytest.raises(UserError, match=r"learning_rate was 0\.004 and is now 0\.1"):
         mmface_jax.train(tiny_config(toy, learning_rate=0.1), copied)
     assert Run(copied).config == before
 

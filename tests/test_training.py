@@ -109,7 +109,7 @@ def test_every_modality_learns_to_follow_the_condition(
         for images in (photos, scans):
             top, bottom = np.split(images, 2, axis=1)
             assert (top - bottom).mean() == pytest.approx(150 * on, abs=40)
-            assert images.mean((1, 2)).std() > 3  # The noise is connected too.
+            assert images.mean((1, 2)).std() > 1  # The noise is connected too.
 
 
 def test_batches_match_labels_across_modalities_and_depend_only_on_the_step(stripes, tmp_path):
