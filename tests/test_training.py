@@ -92,11 +92,15 @@ def stripes(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "method", "size", "rate"),
-    [("custom", "styled", 8, 0.01), ("base", "att2mface", 4, 0.01), ("base", "age_cgan", 8, 0.002)],
+    ("recipe", "method", "size", "rate", "spread"),
+    [
+        ("custom", "styled", 8, 0.01, 1),
+        ("base", "att2mface", 4, 0.01, 3),
+        ("base", "age_cgan", 8, 0.002, 1),
+    ],
 )
 def test_every_modality_learns_to_follow_the_condition(
-    stripes, tmp_path, recipe, method, size, rate
+    stripes, tmp_path, recipe, method, size, rate, spread
 ):
     changes = {"method": method, "start_resolution": size, "resolution": size, "steps": 800}
     changes |= {"batch_size": 16, "learning_rate": rate, "flip": False}
@@ -109,7 +113,7 @@ def test_every_modality_learns_to_follow_the_condition(
         for images in (photos, scans):
             top, bottom = np.split(images, 2, axis=1)
             assert (top - bottom).mean() == pytest.approx(150 * on, abs=40)
-            assert images.mean((1, 2)).std() > 1  # The noise is connected too.
+            assert images.mean((1, 2)).std() > spread  # The noise is connected too.
 
 
 def test_batches_match_labels_across_modalities_and_depend_only_on_the_step(stripes, tmp_path):

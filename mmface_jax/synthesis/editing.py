@@ -10,6 +10,7 @@ import numpy as np
 
 from mmface_jax import images
 from mmface_jax.conditions import AGE, UNKNOWN, fold
+from mmface_jax.data.options import listed
 from mmface_jax.errors import BadPicture, UserError
 from mmface_jax.synthesis import portrait as portraits
 from mmface_jax.synthesis.codes import KEY
@@ -88,7 +89,7 @@ def age_requests(model: Model, to: Any, attributes: Attributes = None) -> dict[s
     if not model.ages:
         raise UserError("This model has no age condition. Train one on faces with an age column.")
     if isinstance(to, str):
-        to = [part for part in to.split(",") if part.strip()]
+        to = listed(to)
     rows = [
         model.request(attributes, age)
         for age in list(to if isinstance(to, Iterable) else [to]) or model.ages

@@ -36,7 +36,7 @@ SEARCHES: dict[str, tuple[Objective, int]] = {
 
 _CLOSE_UP = 128
 _SURE = 3.0  # A logit: 95%.
-# Chosen on held-out training faces. The picture's own detail hides part of any change, so the
+# Chosen on 24 training faces. The picture's own detail hides part of any change, so the
 # change is exaggerated, and then weakened again if SFace's similarity falls below `_KEPT`.
 _OVERSHOOT, _TONE_GAIN, _TUNED_SHARE = 1.3, 1.6, 0.3
 _KEPT, _WEAKEST = 0.7, 0.65
@@ -138,6 +138,8 @@ class Mirror:
         Whoever asks for one probably sees it missing, so the encoder must be sure to disagree.
         """
         count = len(self.model.attributes)
+        if (wanted[:count] == UNKNOWN).all():
+            return np.zeros(len(wanted), bool)
         agreement = self.guess(self.face(portrait))[1][:count] * (2 * wanted[:count] - 1)
         return np.pad(agreement < _SURE, (0, len(wanted) - count)) & (wanted != UNKNOWN)
 
