@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.name = "base"  # Set from the file's name. The default workdir is runs/NAME.
-    config.method = "att2mface"  # Or styled, or age_cgan.
+    config.method = "att2mface"  # Or styled, age_cgan, cogan, regcgan or stargan.
     config.seed = 0
 
     config.data = data = ConfigDict()
@@ -36,13 +36,14 @@ def get_config() -> ConfigDict:
     config.generator_norm = "feature"  # feature, batch, instance or none. These three: att2mface.
     config.critic_norm = "feature"
     config.minibatch_deviation = False
+    config.translator_width = 1.0  # Of stargan's own networks. `width` is its source's.
 
     # The objective of att2mface and styled.
     config.loss = "wgan"  # wgan or nonsaturating.
     config.penalty = "gp"  # gp (equation 4) or r1 (on real images).
     config.penalty_weight = 10.0
     config.penalty_every = 1
-    config.label_weight = 1.0  # λ_cls.
+    config.label_weight = 1.0  # λ_cls, also of cogan and regcgan.
     config.drift = 1e-3
 
     # What the styled method adds.

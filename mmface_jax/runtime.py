@@ -10,9 +10,14 @@ from typing import Any
 
 import jax
 
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # The first pass drops `winograd`'s barriers, and the second splits short sums in two.
+    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
+}
 # Measured per JAX release, since XLA rejects an option that it does not know.
 _ONLY_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-_CPU_OPTIONS: dict[str, dict[str, Any]] = {
+_CPU_OPTIONS_BY_RELEASE: dict[str, dict[str, Any]] = {
     "0.10.2": {**_ONLY_PRODUCTS, "xla_cpu_use_fusion_emitters": False},
     "0.11.2": _ONLY_PRODUCTS,
 }
@@ -48,5 +53,6 @@ def configure() -> None:
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` with the compiler options that suit the backend. It cannot be nested."""
     configure()
-    tuned = _CPU_OPTIONS.get(jax.__version__) if jax.default_backend() == "cpu" else None
+    on_cpu = _CPU_OPTIONS | _CPU_OPTIONS_BY_RELEASE.get(jax.__version__, {})
+    tuned = on_cpu if jax.default_backend() == "cpu" else None
     return jax.jit(function, compiler_options=tuned, **options)

@@ -28,7 +28,7 @@ def on_mesh(count):
     return change(step(state, batch, 0)[0])
 
 
-step = functools.partial(train_step, method, stage, 0.9, due=frozenset([1]), axis_name="batch")
+step = functools.partial(train_step, method, 0.9, stage, due=frozenset([1]), axis_name="batch")
 shares = jax.tree.map(lambda x: x.reshape(4, -1, *x.shape[1:]), batch)
 mapped, _ = jax.pmap(step, "batch", in_axes=(None, 0))(state, shares)
 one = on_mesh(1)

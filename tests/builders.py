@@ -90,3 +90,17 @@ def random_state(method, seed=0):
         return np.asarray(values, x.dtype)
 
     return ones._replace(networks=jax.tree.map(draw, shapes.networks))
+
+
+def assert_same_ending(folder, reference):
+    from mmface_jax.training import history
+    from mmface_jax.training.run import Run
+
+    ours, theirs = (Run(f).checkpoints.restore(16) for f in (folder, reference))
+    assert {k: v.tobytes() for k, v in ours.items()} == {k: v.tobytes() for k, v in theirs.items()}
+    logs = [
+        [{**record, "seconds_per_step": 0} for record in history.read(Run(f).metrics)]
+        for f in (folder, reference)
+    ]
+    assert logs[0] == logs[1]
+    assert [record["step"] for record in logs[0]] == list(range(1, 17))

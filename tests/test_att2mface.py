@@ -138,7 +138,7 @@ def test_options_and_bfloat16_train_every_float32_weight():
     options = {"generator_norm": "batch", "critic_norm": "instance", "learned_fade": True}
     method = Att2MFace(tiny_config("", "base", **options), DOMAIN, 8, "bfloat16")
     before = random_state(method)
-    step = jax.jit(functools.partial(train_step, method, Stage(8, 0, 9), 0.9, due=frozenset([1])))
+    step = jax.jit(functools.partial(train_step, method, 0.9, Stage(8, 0, 9), due=frozenset([1])))
     after, terms = step(before, random_batch(DOMAIN, 8))
     assert all(term.dtype == jnp.float32 and jnp.isfinite(term) for term in terms.values())
     old, new = flatten(before), flatten(after)

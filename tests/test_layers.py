@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mmface_jax.layers import convolution, spectral
+from mmface_jax import runtime
+from mmface_jax.layers import convolution, spectral, winograd
 from mmface_jax.layers.activation import Activate
 from mmface_jax.layers.depthwise import depthwise
 from mmface_jax.layers.deviation import append_deviation
@@ -34,19 +35,27 @@ def assert_same_to_second_order(fast, plain, *inputs):
             return sum(jnp.square(slope).sum() for slope in slopes(*inputs))
 
         second = jax.grad(penalty, range(len(inputs)))
-        return jax.jit(lambda *a: [function(*a), *slopes(*a), *second(*a)])(*inputs)
+        return runtime.jit(lambda *a: [function(*a), *slopes(*a), *second(*a)])(*inputs)
 
     for ours, theirs in zip(derivatives(fast), derivatives(plain), strict=True):
         assert np.abs(ours - theirs).max() < 3e-4 * np.abs(theirs).max()
 
 
 @pytest.mark.parametrize(
-    ("shape", "outputs", "winograd"),
-    [((3, 6, 10, 5), 7, False), ((4, 16, 16, 128), 136, True), ((64, 4, 4, 129), 128, True)],
+    ("shape", "outputs", "is_fast"),
+    [((3, 6, 10, 5), 7, False), ((4, 16, 12, 16), 24, True), ((64, 4, 4, 33), 32, True)],
 )
-def test_convolution(shape, outputs, winograd):
+def test_convolution(shape, outputs, is_fast):
     x, kernel = normal(*shape), normal(3, 3, shape[-1], outputs) / (3 * shape[-1] ** 0.5)
-    assert convolution._suits_winograd(x, 3, outputs, 1) == winograd
+    assert convolution._suits_winograd(x, 3, outputs, 1) == is_fast
+    assert_same_to_second_order(convolution.convolve, plain_convolve, x, kernel)
+
+
+def test_a_large_batch_is_convolved_in_shares(monkeypatch):
+    monkeypatch.setattr(winograd, "_WHOLE", 1000)
+    monkeypatch.setattr(winograd, "_SHARE", 10_000)
+    x, kernel = normal(6, 12, 12, 16), normal(3, 3, 16, 16) / 12
+    assert "scan" in str(jax.make_jaxpr(convolution.convolve)(x, kernel))
     assert_same_to_second_order(convolution.convolve, plain_convolve, x, kernel)
 
 

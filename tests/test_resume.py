@@ -11,18 +11,7 @@ import mmface_jax
 from mmface_jax import Diverged, UserError
 from mmface_jax.training import history
 from mmface_jax.training.run import Run
-from tests.builders import save, shade, tiny_config
-
-
-def assert_same_ending(folder, reference):
-    ours, theirs = (Run(f).checkpoints.restore(16) for f in (folder, reference))
-    assert {k: v.tobytes() for k, v in ours.items()} == {k: v.tobytes() for k, v in theirs.items()}
-    logs = [
-        [{**record, "seconds_per_step": 0} for record in history.read(Run(f).metrics)]
-        for f in (folder, reference)
-    ]
-    assert logs[0] == logs[1]
-    assert [record["step"] for record in logs[0]] == list(range(1, 17))
+from tests.builders import assert_same_ending, save, shade, tiny_config
 
 
 def interrupt(data, workdir, *how):

@@ -54,7 +54,7 @@ def test_a_bfloat16_step_moves_every_network_but_the_backbone():
     before = random_state(method)
     tamed = jax.tree.map(lambda x: x * 0.05, before.networks["backbone"])
     before = before._replace(networks={**before.networks, "backbone": tamed})
-    step = functools.partial(train_step, method, schedule.Stage(64, 0, 9), 0.9, due=frozenset([1]))
+    step = functools.partial(train_step, method, 0.9, schedule.Stage(64, 0, 9), due=frozenset([1]))
     after, terms = jax.jit(step)(before, random_batch(DOMAIN, 64))
     assert all(jnp.isfinite(term) for term in terms.values())
     assert {"generator_features", "generator_steadiness", "heads_adversarial"} <= terms.keys()

@@ -20,8 +20,14 @@ class Result(NamedTuple):
 
 
 def train(request: Namespace) -> Result:
-    from mmface_jax.pipeline.training import default_workdir
+    from mmface_jax.pipeline.opening import default_workdir
+    from mmface_jax.training import hosts
 
+    cluster = request.coordinator, request.hosts, request.host
+    if None in cluster and cluster != (None, None, None):
+        raise UserError("--coordinator, --hosts and --host go together. Give all three.")
+    if request.distributed or request.coordinator:
+        hosts.join(*cluster)
     state = mmface_jax.train(
         request.config,
         request.workdir,

@@ -16,6 +16,14 @@ def _seeds(text: str) -> list[int]:
         raise argparse.ArgumentTypeError("give whole numbers, such as 3,7") from None
 
 
+def _local(text: str) -> Path:
+    if "://" in text:
+        raise argparse.ArgumentTypeError(
+            "give a local path, and copy to or from the bucket yourself"
+        )
+    return Path(text)
+
+
 class _Join(argparse.Action):
     """A repeated flag adds to its comma-separated list."""
 
@@ -44,7 +52,7 @@ def _command(commands: Any, name: str, purpose: str, *examples: str) -> argparse
 
 def _add_out(parser: argparse.ArgumentParser, default: str | None) -> None:
     where = "where to write" + (f" (default: {default})" if default else "")
-    parser.add_argument("--out", type=Path, default=default, required=not default, help=where)
+    parser.add_argument("--out", type=_local, default=default, required=not default, help=where)
     parser.add_argument("--force", action="store_true", help="replace an earlier result")
 
 
@@ -83,7 +91,9 @@ def _add_train(commands: Any) -> None:
     parser.add_argument(
         "--config", help="a config's name or path; --config.KEY=VALUE overrides one of its keys"
     )
-    parser.add_argument("--workdir", help="the run's folder (default: runs/CONFIG_NAME)")
+    parser.add_argument(
+        "--workdir", help="the run's folder, or a gs:// path (default: runs/CONFIG_NAME)"
+    )
     parser.add_argument(
         "--from",
         dest="start_from",
@@ -93,6 +103,14 @@ def _add_train(commands: Any) -> None:
     parser.add_argument(
         "--extend", type=int, default=0, metavar="STEPS", help="add steps to the last stage"
     )
+    group = parser.add_argument_group("on several hosts, each of which runs the same command")
+    group.add_argument(
+        "--distributed", action="store_true",
+        help="find the others through Cloud TPU, Slurm, Open MPI or Kubernetes",
+    )  # fmt: skip
+    group.add_argument("--coordinator", metavar="ADDRESS:PORT", help="or name host 0's address,")
+    group.add_argument("--hosts", type=int, metavar="N", help="how many there are,")
+    group.add_argument("--host", type=int, metavar="I", help="and which this is, from 0")
 
 
 def _add_prepare(commands: Any) -> None:
@@ -100,7 +118,7 @@ def _add_prepare(commands: Any) -> None:
         commands, "prepare", "read a data set ahead of training",
         "faces/ --labels faces/train.csv --resolution 128 --out data/mine",
     )  # fmt: skip
-    parser.add_argument("source", help="a folder or a zip")
+    parser.add_argument("source", type=lambda text: _local(text) and text, help="a folder or a zip")
     _add_source(parser)
     parser.add_argument(
         "--attributes",
@@ -132,7 +150,7 @@ def _add_generate(commands: Any) -> None:
 
 
 def _add_pictures(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pictures", nargs="+", type=Path, help="files, or folders of them")
+    parser.add_argument("pictures", nargs="+", type=_local, help="files, or folders of them")
     parser.add_argument("--current-age", help="the person's age now (default: estimated)")
     parser.add_argument(
         "--face", type=int, help="which face, counting from 1 at the left (default: the largest)"

@@ -47,17 +47,18 @@ class Sampler:
         self.batch_size, self.seed, self.flip = batch_size, seed, flip
         self._indices = [_Index(part.labels) for part in self.parts]
 
-    def __call__(self, step: int, resolution: int) -> Batch:
+    def __call__(self, step: int, resolution: int, share: slice = slice(None)) -> Batch:
+        """Only the images of `share` are read, and they are the same whatever the other shares."""
         rng = np.random.default_rng([self.seed, step])
         wanted = self.pool.draw(rng, self.batch_size)
         images, labels = [], []
         for part, index in zip(self.parts, self._indices, strict=True):
-            rows = index.draw(rng, wanted)
+            rows = index.draw(rng, wanted)[share]
             pixels = part.images(resolution, rows)
             if self.flip:
-                mirrored = rng.random(self.batch_size) < 0.5
+                mirrored = rng.random(self.batch_size)[share] < 0.5
                 pixels[mirrored] = pixels[mirrored, :, ::-1]
             images.append(pixels)
             labels.append(part.labels[rows])
         keys = rng.integers(2**32, size=(self.batch_size, 2), dtype=np.uint32)
-        return Batch(tuple(images), np.stack(labels, 1), wanted, keys)
+        return Batch(tuple(images), np.stack(labels, 1), wanted[share], keys[share])

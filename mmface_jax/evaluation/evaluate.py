@@ -96,10 +96,10 @@ def evaluate(
     return figures
 
 
-def _own_data(model: Model | str | Path | None) -> Path:
-    if isinstance(model, (str, Path)) and (run := Run.parse(model)[0]).exists:
+def _own_data(model: Model | str | Path | None) -> str | Path:
+    if isinstance(model, (str, Path)) and (run := Run.parse(model, whole=True)[0]).exists:
         own = run.folder / "data"
-        return own if is_prepared(own) else Path(run.config["data"]["path"])
+        return own if is_prepared(own) else run.config["data"]["path"]
     raise UserError("Give the real faces to compare with, by --data.")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mmface_jax import runtime
+from mmface_jax import remote, runtime
 from mmface_jax.conditions import Schema
 from mmface_jax.data import prepare, summary
 from mmface_jax.data.options import Options
@@ -28,7 +28,7 @@ def real_faces(model: Model, path: str, labelled: bool, **source: Any) -> Iterat
     domain = model.file.domain
     schema = domain.schema if labelled else None
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(path)
+        folder = remote.fetched(path)
         if not prepare.is_prepared(folder):
             options = Options(
                 path,

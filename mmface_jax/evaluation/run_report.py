@@ -46,4 +46,6 @@ def write_run_report(run: Run) -> None:
             page.heading(f"{size} px, step {step}"),
             page.png(grids[step].read_bytes(), "Samples"),
         ]
-    files.write_text(run.folder / "report.html", page.document(run.folder.resolve().name, parts))
+    files.write_text(
+        run.folder / "report.html", page.document(run.address.rpartition("/")[2], parts)
+    )

@@ -24,7 +24,7 @@ def _channel_mean(x: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def leaky_relu(x: jax.Array) -> jax.Array:
-    return jnp.maximum(x, _LEAK * x)
+    return jnp.where(x > 0, x, _LEAK * x)
 
 
 @leaky_relu.defjvp
@@ -37,7 +37,8 @@ def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array,
 def _equalised(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Leaky ReLU, then Att2MFace's equation 2. Also returns each pixel's factor."""
     x = leaky_relu(x)
-    factor = jax.lax.rsqrt(_channel_mean(x * x) + 1e-8)
+    square = _channel_mean(x * x) + 1e-8
+    factor = jnp.sqrt(square) / square  # XLA's CPU backend does not vectorise `rsqrt`.
     return x * factor, factor
 
 

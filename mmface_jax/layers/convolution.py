@@ -60,13 +60,13 @@ def _plain(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
 
 
 def _suits_winograd(x: jax.Array, size: int, outputs: int, padding: int) -> bool:
-    """Its transforms pay off only with many channels and pixels, and grow with the image."""
+    """Its transforms pay off only with enough channels and pixels."""
     count, height, width, inputs = x.shape
     return (
         (size, padding) == (3, 1)
-        and min(inputs, outputs) >= 128
-        and height == width in (4, 8, 16)
-        and count * height * width >= 1024
+        and min(inputs, outputs) >= 16
+        and height % winograd.TILE == width % winograd.TILE == 0
+        and count * height * width >= 512
     )
 
 
@@ -92,7 +92,10 @@ def _kernel_gradient(x: jax.Array, dy: jax.Array, padding: int) -> jax.Array:
     return _plain(planes, dy.transpose(1, 2, 0, 3), padding).transpose(1, 2, 0, 3)
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _input_gradient(dy: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
+    if _suits_winograd(dy, len(kernel), kernel.shape[-2], padding):
+        return winograd.input_gradient(dy, kernel)
     return _on_cpu(dy, _mirror(kernel), len(kernel) - 1 - padding)
 
 
@@ -107,6 +110,13 @@ _on_cpu.defvjp(
     lambda padding, saved, dy: (
         _input_gradient(dy, saved[1], padding),
         _kernel_gradient(saved[0], dy, padding),
+    ),
+)
+_input_gradient.defvjp(
+    lambda dy, kernel, padding: (_input_gradient(dy, kernel, padding), (dy, kernel)),
+    lambda padding, saved, x: (
+        _on_cpu(x, saved[1], padding),
+        _kernel_gradient(x, saved[0], padding),
     ),
 )
 _kernel_gradient.defvjp(

@@ -1,46 +1,25 @@
 """Age-cGAN: a DCGAN whose generator and critic are both told the age (its equation 1)."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
-import optax
 
-from mmface_jax.data.batch import Batch
-from mmface_jax.methods import dcgan
-from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Update
-from mmface_jax.methods.gan import Gan, real_images
+from mmface_jax.methods.dcgan import Dcgan, networks
 
 
-class AgeCGan(Gan):
-    """Antipov, Baccouche and Dugelay, "Face Aging with Conditional GANs" (arXiv:1702.01983)."""
-
-    sizes = dcgan.SIZES
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        shared = (self.config["width"], self.modalities, self.resolution, self.dtype)
-        self.generator, self.critic = dcgan.Generator(*shared), dcgan.Critic(*shared)
+class Critic(networks.Critic):
+    """The conditions join the first convolution's output (Perarnau et al., arXiv:1611.06355)."""
 
     @property
-    def updates(self) -> tuple[Update, ...]:
-        adam = optax.adam(self.config["learning_rate"], b1=0.5)
-        return (
-            Update("critic", adam, (Loss(self.critic_loss),)),
-            Update("generator", self.held_back(adam), (Loss(self.generator_loss),)),
-        )
+    def estimates(self) -> int:
+        return 0
 
-    def critic_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        """−log D(x, y) − log(1 − D(G(z, y), y))."""
-        real = self.score(networks, real_images(batch), batch)
-        fake = self.score(networks, self.fakes(networks, batch, alpha)[0], batch)
-        value = (jax.nn.softplus(-real) + jax.nn.softplus(fake)).mean()
-        return Outcome(value, {"adversarial": value})
+    def first(self, images: Sequence[jax.Array], conditions: jax.Array) -> jax.Array:
+        x = super().first(images, conditions)
+        return networks.with_planes(x, conditions.repeat(len(images), axis=0))
 
-    def generator_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        """−log D(G(z, y), y): the form that does not saturate, which DCGAN uses too."""
-        fake, state = self.fakes(networks, batch, alpha)
-        value = jax.nn.softplus(-self.score(networks, fake, batch)).mean()
-        return Outcome(value, {"adversarial": value}, state)
 
-    def score(self, networks: Networks, images: Images, batch: Batch) -> Any:
-        return self.critic.apply(networks["critic"], images, self.conditions(batch))
+class AgeCGan(Dcgan):
+    """Antipov, Baccouche and Dugelay, "Face Aging with Conditional GANs" (arXiv:1702.01983)."""
+
+    critic_type = Critic

@@ -39,11 +39,18 @@ class Loss:
 
 @dataclasses.dataclass(frozen=True)
 class Update:
-    """One optimiser step on one network, down the sum of some losses."""
+    """One optimiser step on one network, down the sum of some losses.
+
+    Updates of one network share its optimiser's state.
+
+    Attributes:
+        rates: If given, only these of its outermost layers move, at these multiples of the rate.
+    """
 
     network: str
     optimiser: optax.GradientTransformation
     losses: tuple[Loss, ...]
+    rates: Mapping[str, float] | None = None
 
 
 class Method(Protocol):

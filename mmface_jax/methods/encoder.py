@@ -74,7 +74,7 @@ class EncoderTraining:
 
     def loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
         gan = self.gan
-        noise = draw(jax.random.normal, batch, 0, gan.latent_size)
+        noise = gan.noise(batch)
         fake: Any = gan.generator.apply(
             networks["generator"], noise, gan.conditions(batch), self.alpha
         )

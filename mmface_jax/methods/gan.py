@@ -21,11 +21,13 @@ class Gan(abc.ABC):
     Attributes:
         sizes: The resolutions that its networks exist at.
         grows: Whether it can pass through several of them in one run.
+        translates: Whether it holds a trained Att2MFace generator, as the layer "source".
     """
 
     product = "generator"
     sizes: ClassVar[tuple[int, ...]] = RESOLUTIONS
     grows: ClassVar[bool] = False
+    translates: ClassVar[bool] = False
     generator: nn.Module
     critic: nn.Module
 
@@ -61,6 +63,9 @@ class Gan(abc.ABC):
     def blank_inputs(self) -> tuple[jax.Array, jax.Array]:
         return jnp.zeros((1, self.latent_size)), jnp.zeros((1, self.schema.width))
 
+    def noise(self, batch: Batch, stream: int = 0) -> jax.Array:
+        return draw(jax.random.normal, batch, stream, self.latent_size)
+
     def conditions(self, batch: Batch) -> jax.Array:
         return self.schema.encode(jnp.asarray(batch.wanted))
 
@@ -71,10 +76,15 @@ class Gan(abc.ABC):
 
         Losses that ask for the same stream repeat one computation, which XLA then runs once.
         """
-        noise = draw(jax.random.normal, batch, stream, self.latent_size)
+        inputs = self.noise(batch, stream), self.conditions(batch), alpha
         return self.generator.clone(training=True).apply(
-            networks["generator"], noise, self.conditions(batch), alpha, mutable=["batch_stats"]
+            networks["generator"], *inputs, mutable=["batch_stats"]
         )
+
+
+def adam_without_momentum(rate: float) -> optax.GradientTransformation:
+    """Adam with β = (0, 0.99), less the buffer that β₁ = 0 never reads."""
+    return optax.rmsprop(rate, 0.99, eps_in_sqrt=False, bias_correction=True)
 
 
 def real_images(batch: Batch) -> Images:

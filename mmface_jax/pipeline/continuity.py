@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mmface_jax import remote
 from mmface_jax.data.prepare import is_prepared
 from mmface_jax.data.store import Dataset
+from mmface_jax.domain import Domain
 from mmface_jax.errors import UserError
 from mmface_jax.methods import METHODS
 from mmface_jax.pipeline.config import differences, flat, stored_config
 from mmface_jax.training import schedule
-from mmface_jax.training.run import Run
+from mmface_jax.training.run import Run, split_step
 from mmface_jax.training.state import flatten, outline
 
 # These do not affect the weights. The data keys are judged by the data that they lead to.
@@ -34,17 +36,17 @@ class Origin:
     step: int
 
     def __str__(self) -> str:
-        return f"{self.run.folder.resolve()}@{self.step}"
+        return f"{self.run.address}@{self.step}"
 
 
 def find_origin(text: str | Path, target: Run) -> Origin | None:
     """None if `target` has already branched from there, so that the same command resumes it."""
-    run, step = Run.parse(text)
+    run, step = Run.parse(text, whole=True)
     if target.exists:
-        source, source_step = Run.parse(target.manifest["origin"] or "")
-        if source_step and source.folder == run.folder.resolve() and step in (None, source_step):
+        source, source_step = split_step(target.manifest["origin"] or "")
+        if source_step and source == run.address and step in (None, source_step):
             return None
-        raise UserError(f"{target.folder} holds a run already. Give --from a new --workdir.")
+        raise UserError(f"{target} holds a run already. Give --from a new --workdir.")
     run.manifest  # noqa: B018 - Refuses what is not a run.
     return Origin(run, run.saved_step(step))
 
@@ -61,7 +63,7 @@ def inherit(
     labels, data["labels"] = Path(before["labels"]), before["labels"]
     if data["path"] == before["path"]:
         return
-    if is_prepared(Path(data["path"])):
+    if is_prepared(remote.fetched(data["path"])):
         data["labels"] = ""
     elif labels.is_relative_to(before["path"]):  # A table inside the data moves with it.
         data["labels"] = str(data["path"] / labels.relative_to(before["path"]))
@@ -84,7 +86,7 @@ def check_resume(run: Run, settings: Mapping[str, Any]) -> None:
     ]
     if conflicts:
         raise UserError(
-            f"{run.folder} was started with another config: {'; '.join(conflicts)}. To resume it, "
+            f"{run} was started with another config: {'; '.join(conflicts)}. To resume it, "
             "give only --workdir. For more steps use --extend, and to change course use --from "
             "with a new --workdir."
         )
@@ -93,9 +95,9 @@ def check_resume(run: Run, settings: Mapping[str, Any]) -> None:
 def check_data(run: Run, data: Dataset) -> None:
     if changes := differences(run.manifest["data"], data.fingerprint()):
         raise UserError(
-            f"The data is not what {run.folder} was trained on: {'; '.join(changes.values())}. "
+            f"The data is not what {run} was trained on: {'; '.join(changes.values())}. "
             "Restore it, or use a new --workdir. With the same conditions and modalities, that "
-            f"can start --from {run.folder}."
+            f"can start --from {run}."
         )
 
 
@@ -116,9 +118,9 @@ def check_branch(origin: Origin, settings: Mapping[str, Any]) -> None:
         )
 
 
-def check_origin_data(origin: Origin | None, data: Dataset) -> None:
-    """A branch may have other images, but of the same kinds."""
-    if origin is None:
+def check_kinds(earlier: Domain | None, origin: object, data: Dataset) -> None:
+    """A branch or a translator may have other images, but of the same kinds."""
+    if earlier is None:
         return
     kinds = [
         {
@@ -127,7 +129,7 @@ def check_origin_data(origin: Origin | None, data: Dataset) -> None:
                 (m.name, m.channels) for m in domain.modalities
             ],
         }
-        for domain in (origin.run.domain, data.domain)
+        for domain in (earlier, data.domain)
     ]
     if changes := differences(*kinds):
         raise UserError(f"The data does not fit {origin}: {'; '.join(changes.values())}.")

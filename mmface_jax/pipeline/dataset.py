@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from mmface_jax import files
+from mmface_jax import files, remote
 from mmface_jax.conditions import Schema
 from mmface_jax.data import prepare, store, summary
 from mmface_jax.data.options import Options, listed
@@ -18,13 +18,14 @@ from mmface_jax.domain import Domain
 from mmface_jax.errors import UserError
 from mmface_jax.pipeline import demo_data
 from mmface_jax.synthesis.loading import load
+from mmface_jax.training.run import Run
 
 log = logging.getLogger(__name__)
 
 
 def require_source(config: Mapping[str, Any]) -> None:
     path = config["data"]["path"]
-    if path != demo_data.PATH and not (path and Path(path).exists()):
+    if path != demo_data.PATH and not (path and remote.fetched(path).exists()):
         problem = f"There is no data at {path}." if path else "No data was given."
         raise UserError(f"{problem} {config['data']['help']}")
 
@@ -46,8 +47,11 @@ def obtain(
     if options.path == demo_data.PATH:
         options = dataclasses.replace(options, path=str(demo_data.write(workdir / "demo_faces")))
         like = load().file.domain  # Its framing is known, so no detector is fetched.
-    if prepare.is_prepared(Path(options.path)):
-        dataset = _narrowed(Dataset(Path(options.path)), options, config["resolution"])
+    folder = remote.fetched(options.path)
+    if remote.is_url(options.path) and not prepare.is_prepared(folder):
+        raise UserError(f"There is no prepared data at {options.path}. {remote.PREPARE_FIRST}")
+    if prepare.is_prepared(folder):
+        dataset = _narrowed(Dataset(folder), options, config["resolution"])
         accept(dataset)
         return dataset
     needed = [options.path, *filter(os.path.isabs, [options.labels])]
@@ -66,6 +70,29 @@ def obtain(
             return dataset
     accept(dataset := Dataset(own))
     return dataset
+
+
+def directions(data: Dataset, run: Run, config: Mapping[str, Any]) -> dict[str, Any]:
+    """How another host can open the same data."""
+    is_own = data.folder == run.folder / "data"
+    return {
+        "path": f"{run.address}/data" if is_own else config["data"]["path"],
+        "schema": dataclasses.asdict(data.domain.schema),
+        "modalities": data.domain.names,
+        "fingerprint": data.fingerprint(),
+    }
+
+
+def follow(given: Mapping[str, Any]) -> Dataset:
+    folder = remote.fetched(given["path"])
+    if prepare.is_prepared(folder):
+        data = Dataset(folder, Schema.from_json(given["schema"]), given["modalities"])
+        if data.fingerprint() == given["fingerprint"]:
+            return data
+    raise UserError(
+        f"Host 0's data is not at {given['path']} here. Every host must see the same, so put it on "
+        "a shared disk or in a bucket, or copy prepared data to the same path on each."
+    )
 
 
 def _replacing(own: Path) -> AbstractContextManager[Path]:

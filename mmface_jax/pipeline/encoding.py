@@ -10,9 +10,11 @@ from flax import traverse_util
 
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
+from mmface_jax.methods import METHODS
 from mmface_jax.methods.encoder import EncoderTraining
 from mmface_jax.modelfile import write_arrays
-from mmface_jax.synthesis.loading import load
+from mmface_jax.synthesis.loading import from_state
+from mmface_jax.training import hosts
 from mmface_jax.training.loop import Job, Trainer
 from mmface_jax.training.run import Run
 from mmface_jax.training.schedule import one_stage
@@ -21,26 +23,35 @@ log = logging.getLogger(__name__)
 
 
 def train_encoder(
-    run: Run, data: Dataset, settings: Mapping[str, Any], should_stop: Callable[[], bool]
+    run: Run | None, data: Dataset, settings: Mapping[str, Any], should_stop: Callable[[], bool]
 ) -> bool:
-    """Carries on from where it was stopped, and says whether there is nothing left to do."""
-    step, pairs, batch_size = run.best_step(), settings["encoder_pairs"], settings["batch_size"]
-    if not pairs or run.encoder(step).exists():
+    """Carries on from where it was stopped, and says whether there is nothing left to do.
+
+    Only the leading host has the run.
+    """
+    pairs, batch_size = settings["encoder_pairs"], settings["batch_size"]
+    work, start, wanted = None, {}, None
+    if run and pairs and not run.encoder(step := run.best_step()).exists():
+        model = from_state(run, run.checkpoints.restore(step))
+        start, wanted = {"generator": model.variables}, (model.resolution, model.file.alpha)
+        work = Run(run.folder / "encoders" / f"{step}_on_{pairs}_pairs", run.mirror)
+        work.folder.mkdir(parents=True, exist_ok=True)
+        log.info("Training the encoder, which `age` and `edit` need.")
+    if not (wanted := hosts.gather(wanted)[0]):
         return True
-    model, steps = load(f"{run.folder}@{step}"), -(-pairs // batch_size)
+    (size, alpha), steps = wanted, -(-pairs // batch_size)
+    gan = METHODS[settings["method"]](settings, data.domain, size)
     job = Job(
-        one_stage(model.resolution, steps, batch_size, settings["seed"]),
-        method=lambda _: EncoderTraining(model.method, model.file.alpha, steps),
+        one_stage(size, steps, batch_size, settings["seed"]),
+        method=lambda _: EncoderTraining(gan, alpha, steps),
         batch=Sampler(data, batch_size, settings["seed"], flip=True, balance=1.0),
-        start={"generator": model.variables},
+        start=start,
     )
-    work = Run(run.folder / "encoders" / f"{step}_on_{pairs}_pairs")
-    work.folder.mkdir(parents=True, exist_ok=True)
-    log.info("Training the encoder, which `age` and `edit` need (%d steps).", steps)
     state = Trainer(job, work, should_stop).train()
     if int(state.step) < steps:
         return False
-    arrays = traverse_util.flatten_dict(jax.device_get(state.networks["encoder"]), sep=".")
-    write_arrays(run.encoder(step), arrays)
-    shutil.rmtree(work.checkpoints.folder)
+    if run and work:
+        arrays = traverse_util.flatten_dict(jax.device_get(state.networks["encoder"]), sep=".")
+        write_arrays(run.encoder(step), arrays)
+        shutil.rmtree(work.checkpoints.folder)
     return True

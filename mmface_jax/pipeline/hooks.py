@@ -18,7 +18,7 @@ from mmface_jax.synthesis.loading import from_state
 from mmface_jax.training.loop import Hook
 from mmface_jax.training.run import Run
 from mmface_jax.training.schedule import Stage
-from mmface_jax.training.state import TrainState, flatten
+from mmface_jax.training.state import Arrays
 from mmface_jax.weights import MissingWeights
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,8 @@ def sample_grids(run: Run, data: Dataset, every: int) -> Hook:
     strangers = real.images(min(8, data.resolution), np.resize(reference.some(real, 512), 512))
     usual = max(variety.pixel_spread(strangers), 1e-6)
 
-    def look(state: TrainState, stage: Stage) -> Mapping[str, Any]:
-        model, step = from_state(run, flatten(state)), int(state.step)
+    def look(state: Arrays, stage: Stage) -> Mapping[str, Any]:
+        model, step = from_state(run, state), int(state["step"])
         faces = model.generate(count=_GRID_FACES)
         images.save_png(images.grid(list(faces.values())), folder / f"{step:07d}.png")
         spread = variety.pixel_spread(variety.twins(model, 64)[real.modality.name]) / usual
@@ -57,7 +57,7 @@ def reporting(run: Run, every: int) -> Hook:
     """Keeps report.html fresh, though not so often that drawing it slows a fast run."""
     written = time.monotonic()
 
-    def look(state: TrainState, stage: Stage) -> Mapping[str, Any]:
+    def look(state: Arrays, stage: Stage) -> Mapping[str, Any]:
         nonlocal written
         if time.monotonic() > written + _REPORT_SECONDS:
             write_run_report(run)
@@ -87,8 +87,8 @@ def scoring(run: Run, data: Dataset, settings: Mapping[str, Any]) -> list[Hook]:
         return []
     name = f"{metric} of {count} samples, {', '.join(choice.describe().values())}"
 
-    def look(state: TrainState, stage: Stage) -> Mapping[str, Any]:
-        fakes, scores = from_state(run, flatten(state)).generate(count=count), {}
+    def look(state: Arrays, stage: Stage) -> Mapping[str, Any]:
+        fakes, scores = from_state(run, state).generate(count=count), {}
         for part in data.train:
             pictures = part.images(stage.resolution, reference.some(part, count))
             real = reference.cached_features(pictures, choice, extract)

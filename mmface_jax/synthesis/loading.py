@@ -17,8 +17,8 @@ from mmface_jax.training.run import Run
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 
-def located(name: str | Path) -> Path:
-    return BUNDLED if str(name) == "bundled" and not Path(name).exists() else Path(name)
+def located(name: str | Path) -> str | Path:
+    return BUNDLED if str(name) == "bundled" and not Path(name).exists() else name
 
 
 def load(source: str | Path | None = None) -> Model:

@@ -17,7 +17,9 @@ def _checkpointer() -> Any:
     import orbax.checkpoint as ocp  # Slow to import, and not needed for an exported model.
 
     logging.getLogger("absl").setLevel(logging.ERROR)
-    return ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler())
+    alone = ocp.options.MultiprocessingOptions(0, {0})  # The other hosts take no part.
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 class Checkpoints:
@@ -25,7 +27,6 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
-        self._saver: Any = None
 
     def steps(self) -> list[int]:
         return sorted(int(path.name) for path in self.folder.glob("*") if path.name.isdecimal())
@@ -44,17 +45,11 @@ class Checkpoints:
                 ) from error
 
     def save(self, step: int, arrays: dict[str, np.ndarray]) -> None:
-        """Starts writing in the background, once the previous save is done."""
-        self._saver = self._saver or _checkpointer()
-        self._saver.save(self.path(step), arrays)
-
-    def wait(self) -> None:
-        if self._saver:
-            self._saver.wait_until_finished()
+        with _checkpointer() as writer:
+            writer.save(self.path(step), arrays)
 
     def prune(self, keep: Collection[int]) -> None:
         """Removes all but the latest few and `keep`, and whatever a kill left half done."""
-        self.wait()
         for step in self.steps()[:-KEEP_LATEST]:
             if step not in keep:
                 self.path(step).rename(self.folder / f"{step}.removed")

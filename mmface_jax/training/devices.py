@@ -1,6 +1,7 @@
 """Data parallelism: every device holds the whole state and a share of the batch."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,10 +11,14 @@ from mmface_jax.errors import UserError
 
 
 class Devices:
-    """A one-axis mesh, and the two ways in which arrays lie on it."""
+    """A one-axis mesh, and the two ways in which arrays lie on it.
+
+    Attributes:
+        rows: This host's share of the batch.
+    """
 
     def __init__(self, batch_size: int, devices: Sequence[jax.Device] | None = None) -> None:
-        devices = devices or jax.devices()
+        devices = devices or sorted(jax.devices(), key=lambda device: device.process_index)
         if batch_size % len(devices):
             fitting = -(-batch_size // len(devices)) * len(devices)
             raise UserError(
@@ -23,6 +28,13 @@ class Devices:
         mesh = Mesh(np.array(devices), ("batch",))
         self.replicated = NamedSharding(mesh, PartitionSpec())
         self.split = NamedSharding(mesh, PartitionSpec("batch"))
+        own = [i for i, device in enumerate(devices) if device.process_index == jax.process_index()]
+        share = batch_size // len(devices)
+        self.rows = slice(own[0] * share, (own[-1] + 1) * share)
+
+    def spread(self, rows: Any) -> Any:
+        """Arrays of the whole batch, from each host's `rows` of it."""
+        return jax.make_array_from_process_local_data(self.split, rows)
 
 
 def compute_dtype(precision: str) -> str:

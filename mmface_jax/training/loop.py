@@ -13,13 +13,14 @@ from tqdm import tqdm
 from mmface_jax.data.batch import Batch
 from mmface_jax.errors import Diverged
 from mmface_jax.methods.base import Method, Networks
-from mmface_jax.training import history, schedule
+from mmface_jax.training import hosts, schedule
 from mmface_jax.training.devices import Devices
+from mmface_jax.training.keeper import Keeper
 from mmface_jax.training.meter import Meter
 from mmface_jax.training.prefetch import prefetch
 from mmface_jax.training.run import Run
 from mmface_jax.training.schedule import Stage
-from mmface_jax.training.state import TrainState, flatten, grow, starting_arrays
+from mmface_jax.training.state import Arrays, TrainState, flatten, grow, outline, starting_arrays
 from mmface_jax.training.step import compile_step
 
 log = logging.getLogger(__name__)
@@ -27,14 +28,14 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Hook:
-    """Looks at the state every so many steps and at each stage's end.
+    """Looks at the state's arrays every so many steps and at each stage's end.
 
     What it returns is logged. A figure called "score" also saves a checkpoint, and the one with
     each stage's lowest score is kept. "score_name" must then say what was measured.
     """
 
     every: int
-    look: Callable[[TrainState, Stage], Mapping[str, Any]]
+    look: Callable[[Arrays, Stage], Mapping[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,52 +44,50 @@ class Job:
 
     Attributes:
         method: The method at a resolution.
-        batch: The batch for a step at a resolution.
+        batch: Some rows of the batch for a step at a resolution.
         start: Weights to begin with, in place of random ones.
     """
 
     config: Mapping[str, Any]
     method: Callable[[int], Method]
-    batch: Callable[[int, int], Batch]
+    batch: Callable[[int, int, slice], Batch]
     hooks: Sequence[Hook] = ()
     start: Networks = dataclasses.field(default_factory=dict)
 
 
 class Trainer:
-    def __init__(self, job: Job, run: Run, should_stop: Callable[[], bool] = lambda: False) -> None:
+    """Runs on every host. Only the leading one has the run, and the job's hooks and weights."""
+
+    def __init__(
+        self, job: Job, run: Run | None, should_stop: Callable[[], bool] = lambda: False
+    ) -> None:
         self.job, self.config, self.run, self.should_stop = job, job.config, run, should_stop
         self.devices = Devices(job.config["batch_size"])
         self.stages = schedule.stages(job.config)
-        self.milestones = schedule.milestones(job.config)
-        self.checkpoints = run.checkpoints
-        self.step = max(self.checkpoints.steps(), default=0)
+        self.step: int = hosts.gather(run and max(run.checkpoints.steps(), default=0))[0]
 
     def train(self) -> TrainState:
         """Returns the state at the end of the run, or where it was asked to stop."""
-        arrays = self.checkpoints.restore(self.step) if self.step else {}
+        run = self.run
+        with hosts.together():
+            arrays = run.checkpoints.restore(self.step) if run and self.step else {}
         remaining = [stage for stage in self.stages if stage.end > self.step] or self.stages[-1:]
-        with history.History(
-            self.run.metrics, self.run.folder / "tensorboard", self.step
-        ) as record:
-            try:
-                self._prune(record)
-                for stage in remaining:
-                    method = self.job.method(stage.resolution)
-                    arrays = {**starting_arrays(method, self.job.start), **arrays}
-                    state = grow(method, self.config["seed"], arrays)
-                    state = self._train_stage(method, stage, state, record)
-                    if self.should_stop():
-                        break
-                    arrays = flatten(state)
-            finally:
-                self._prune(record)
+        with Keeper(run, self.config, self.step) if run else contextlib.nullcontext() as keeper:
+            for stage in remaining:
+                method = self.job.method(stage.resolution)
+                arrays = {**starting_arrays(method, self.job.start), **arrays}
+                state = grow(method, self.config["seed"], arrays) if run else outline(method)
+                state = self._train_stage(method, stage, hosts.leaders_arrays(state), keeper)
+                if self.step < stage.end or self.should_stop():
+                    break
+                arrays = jax.device_get(flatten(state))
         return state
 
     def _train_stage(
-        self, method: Method, stage: Stage, state: TrainState, record: history.History
+        self, method: Method, stage: Stage, state: TrainState, keeper: Keeper | None
     ) -> TrainState:
         def load(step: int) -> Batch:
-            return jax.device_put(self.job.batch(step, stage.resolution), self.devices.split)
+            return self.devices.spread(self.job.batch(step, stage.resolution, self.devices.rows))
 
         take_step = compile_step(method, stage, self.config["average_decay"], self.devices)
         state = jax.device_put(state, self.devices.replicated, may_alias=False)
@@ -100,13 +99,13 @@ class Trainer:
                 meter.add(self.step, terms)
                 bar.update()
                 stopping = self.should_stop()
-                self._after_step(state, stage, meter, record, stopping)
+                self._after_step(state, stage, meter, keeper, stopping)
                 if stopping:
                     break
         return state
 
     def _after_step(
-        self, state: TrainState, stage: Stage, meter: Meter, record: history.History, stopping: bool
+        self, state: TrainState, stage: Stage, meter: Meter, keeper: Keeper | None, stopping: bool
     ) -> None:
         def due(every: int) -> bool:
             return self.step % every == 0 or self.step == stage.end
@@ -119,30 +118,27 @@ class Trainer:
             "step": self.step,
             "resolution": stage.resolution,
             **meter.means(),
+            "alpha": float(stage.alpha(np.array(self.step))),
         }
-        figures["alpha"] = float(stage.alpha(np.array(self.step)))
-        if hooks or saving:
-            arrays = self._finite_arrays(state)
+        arrays = self._finite_arrays(state) if hooks or saving else {}
+        if keeper:
             # Scoring can take minutes, which a process that was told to stop may not have.
             for hook in () if stopping and self.step < stage.end else hooks:
-                figures.update(hook.look(state, stage))
-        record.append(figures)
-        if saving or "score" in figures:
-            self._prune(record)
-            self.checkpoints.save(self.step, arrays)
-        if self.step == stage.end and len(self.stages) > 1:
-            log.info("Finished %d×%d at step %d.", stage.resolution, stage.resolution, self.step)
+                figures.update(hook.look(arrays, stage))
+            keeper.log(figures)
+            if saving or "score" in figures:
+                keeper.save(self.step, arrays)
+            if self.step == stage.end and len(self.stages) > 1:
+                size = stage.resolution
+                log.info("Finished %d×%d at step %d.", size, size, self.step)
         meter.restart()
 
-    def _finite_arrays(self, state: TrainState) -> dict[str, np.ndarray]:
+    def _finite_arrays(self, state: TrainState) -> Arrays:
         arrays = {name: np.array(array) for name, array in flatten(state).items()}
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise Diverged(f"{name} was not finite at step {self.step}")
         return arrays
-
-    def _prune(self, record: history.History) -> None:
-        self.checkpoints.prune({*self.milestones, *history.best_steps(record.records).values()})
 
     def _progress(self, stage: Stage) -> tqdm:
         number = f"stage {self.stages.index(stage) + 1} of {len(self.stages)}"
@@ -152,6 +148,6 @@ class Trainer:
             total=stage.end - stage.start,
             bar_format="{l_bar}{bar}| {n}/{total} steps, {remaining} left in this stage",
             smoothing=0.02,
-            disable=None,
+            disable=None if self.run else True,
             leave=False,
         )

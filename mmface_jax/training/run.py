@@ -9,25 +9,58 @@ from typing import Any
 import filelock
 import numpy as np
 
-from mmface_jax import files
+from mmface_jax import files, remote
 from mmface_jax.conditions import LabelPool
 from mmface_jax.domain import Domain
 from mmface_jax.errors import UserError
 from mmface_jax.training import history, schedule
 from mmface_jax.training.checkpoints import Checkpoints
 
+_NOT_THE_MODEL = ("data/", "demo_faces/", "samples/", "tensorboard/")
+
+
+def split_step(text: str | Path) -> tuple[str, int | None]:
+    """Splits RUN@STEP."""
+    place, _, step = str(text).rpartition("@")
+    if place and step.isdecimal() and not Path(text).exists():
+        return place, int(step)
+    return str(text), None
+
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """A run in a bucket has its `url`, and `folder` is a copy. To write, it needs its `mirror`."""
+
     folder: Path
+    mirror: remote.Mirror | None = None
+    url: str = ""
 
     @classmethod
-    def parse(cls, text: str | Path) -> tuple["Run", int | None]:
-        """Splits RUN@STEP."""
-        folder, _, step = str(text).rpartition("@")
-        if folder and step.isdecimal() and not Path(text).exists():
-            return cls(Path(folder)), int(step)
-        return cls(Path(text)), None
+    def parse(cls, text: str | Path, whole: bool = False) -> tuple["Run", int | None]:
+        """RUN or RUN@STEP, to read. Unless `whole`, data and samples may be left in a bucket."""
+        place, step = split_step(text)
+        folder = remote.fetched(place, () if whole else _NOT_THE_MODEL)
+        return cls(folder, url=place.rstrip("/") if remote.is_url(place) else ""), step
+
+    @classmethod
+    def to_train(cls, place: str | Path) -> "Run":
+        if not remote.is_url(place):
+            return cls(Path(place))
+        mirror = remote.Mirror(str(place))
+        mirror.pull()
+        return cls(mirror.folder, mirror, mirror.url)
+
+    def __str__(self) -> str:
+        return self.url or str(self.folder)
+
+    @property
+    def address(self) -> str:
+        """What names it from any folder."""
+        return self.url or str(self.folder.resolve())
+
+    def publish(self) -> None:
+        if self.mirror:
+            self.mirror.push()
 
     @property
     def exists(self) -> bool:
@@ -36,7 +69,7 @@ class Run:
     @property
     def manifest(self) -> dict[str, Any]:
         if not self.exists:
-            raise UserError(f"{self.folder} is not a run. Give the --workdir of one.")
+            raise UserError(f"{self} is not a run. Give the --workdir of one.")
         return files.read_manifest(self.folder / "run.json")
 
     @property
@@ -76,11 +109,10 @@ class Run:
         """`step` if it was saved. For None, the latest."""
         saved = self.checkpoints.steps()
         if not saved:
-            raise UserError(f"{self.folder} has no checkpoint yet. Let it train for longer.")
+            raise UserError(f"{self} has no checkpoint yet. Let it train for longer.")
         if step is not None and step not in saved:
             raise UserError(
-                f"{self.folder} has no checkpoint at step {step}. "
-                f"It has: {', '.join(map(str, saved))}."
+                f"{self} has no checkpoint at step {step}. It has: {', '.join(map(str, saved))}."
             )
         return saved[-1] if step is None else step
 
@@ -100,9 +132,12 @@ class Run:
             lock.acquire()
         except filelock.Timeout:
             raise UserError(
-                f"Another process is training {self.folder}. Stop it, or choose another --workdir."
+                f"Another process is training {self}. Stop it, or choose another --workdir."
             ) from None
-        try:
+        with contextlib.ExitStack() as held:
+            held.callback(lock.release)
+            if self.mirror:
+                self.mirror.claim()
+                held.callback(self.mirror.close)
+                held.callback(lambda: self.publish() if self.exists else None)
             yield
-        finally:
-            lock.release()

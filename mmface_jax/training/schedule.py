@@ -4,15 +4,19 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from mmface_jax.domain import RESOLUTIONS
 from mmface_jax.errors import UserError
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Stage:
     """The steps `start` up to but excluding `end`, of which the first `fade_steps` fade in.
+
+    It is an argument of the compiled step, which so serves runs of any length.
 
     Attributes:
         cooling: The steps between which the learning rate falls to a tenth, where it stays.
@@ -33,9 +37,8 @@ class Stage:
 
     def alpha(self, step: Any) -> Any:
         """The newest block's weight once `step` steps are done. `step` is an array."""
-        if not self.fade_steps:
-            return np.float32(1)
-        return ((step - self.start) / self.fade_steps).clip(0, 1).astype(np.float32)
+        left = (self.fade_steps - (step - self.start)) / (self.fade_steps + (self.fade_steps == 0))
+        return 1 - left.clip(0, 1).astype(np.float32)
 
 
 def stages(config: Mapping[str, Any]) -> tuple[Stage, ...]:

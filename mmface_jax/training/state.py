@@ -8,6 +8,9 @@ import numpy as np
 from mmface_jax import runtime
 from mmface_jax.methods.base import Method, Networks, Variables
 
+Arrays = dict[str, np.ndarray]
+"""A state on the host, by the names that `flatten` gives."""
+
 
 class TrainState(NamedTuple):
     """With the config and the data, this decides the rest of a run.

@@ -48,12 +48,12 @@ def _descend(
     state: TrainState, update: Update, grads: Variables, mutable: Variables, pace: jax.Array
 ) -> TrainState:
     name = update.network
-    params, optimiser = {}, {}
-    for layer, old in state.networks[name]["params"].items():
+    params, optimiser = dict(state.networks[name]["params"]), dict(state.optimisers[name])
+    for layer, rate in (update.rates or dict.fromkeys(params, 1.0)).items():
         change, optimiser[layer] = update.optimiser.update(
-            grads[layer], state.optimisers[name][layer], old
+            grads[layer], optimiser[layer], params[layer]
         )
-        params[layer] = optax.apply_updates(old, optax.tree.scale(pace, change))
+        params[layer] = optax.apply_updates(params[layer], optax.tree.scale(rate * pace, change))
     return state._replace(
         networks={**state.networks, name: {**state.networks[name], **mutable, "params": params}},
         optimisers={**state.optimisers, name: optimiser},
@@ -62,8 +62,8 @@ def _descend(
 
 def train_step(
     method: Method,
-    stage: Stage,
     average_decay: float,
+    stage: Stage,
     state: TrainState,
     batch: Batch,
     due: frozenset[int],
@@ -95,12 +95,13 @@ def compile_step(
 ) -> Callable[[TrainState, Batch, int], tuple[TrainState, Terms]]:
     """The step as a function of the state, which it consumes, the batch and the step number."""
     jitted = runtime.jit(
-        functools.partial(train_step, method, stage, average_decay),
-        static_argnums=2,
-        donate_argnums=0,
-        in_shardings=(devices.replicated, devices.split),
+        functools.partial(train_step, method, average_decay),
+        static_argnums=3,
+        donate_argnums=1,
+        in_shardings=(devices.replicated, devices.replicated, devices.split),
         out_shardings=devices.replicated,
     )
     due = functools.cache(lambda phase: due_periods(method, phase))
     cycle = math.lcm(*due(0))
-    return lambda state, batch, step: jitted(state, batch, due(step % cycle))
+    timing = jax.device_put(jax.tree.map(jnp.asarray, stage), devices.replicated)
+    return lambda state, batch, step: jitted(timing, state, batch, due(step % cycle))

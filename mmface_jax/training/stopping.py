@@ -1,12 +1,17 @@
 """Stopping between steps: on SIGTERM, on Ctrl-C, or when time is up."""
 
 import contextlib
+import itertools
 import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from mmface_jax.training import hosts
+
+_TIME_IS_UP = 1  # Below both signals' numbers.
 
 
 @contextlib.contextmanager
@@ -16,7 +21,7 @@ def stop_requests(
     """Yields a test for whether to stop. With `minutes` at 0 there is no time limit.
 
     A signal is held back until the block ends, and then has its usual effect. A second Ctrl-C
-    has it at once.
+    has it at once. Among several hosts, what one receives counts for all.
     """
     deadline = since + 60 * minutes if minutes else math.inf
     received: list[int] = []
@@ -32,9 +37,12 @@ def stop_requests(
     for number in numbers:
         signal.signal(number, hold)
     try:
-        yield lambda: bool(received) or clock() >= deadline
+        vote = hosts.Vote(lambda: received[0] if received else _TIME_IS_UP * (clock() >= deadline))
+        yield lambda: bool(vote())
+        received[:0] = itertools.chain(*hosts.gather(received[:]))
     finally:
         for number in numbers:
             signal.signal(number, usual[number])
     if received:
+        hosts.leave()
         signal.raise_signal(received[0])

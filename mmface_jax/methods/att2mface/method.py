@@ -13,7 +13,7 @@ from mmface_jax.layers.resampling import downsample, upsample
 from mmface_jax.methods.att2mface import losses
 from mmface_jax.methods.att2mface.networks import Architecture, Critic, Generator, blend
 from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Update
-from mmface_jax.methods.gan import Gan, real_images
+from mmface_jax.methods.gan import Gan, adam_without_momentum, real_images
 from mmface_jax.methods.noise import draw
 
 _CRITIC_NOISE, _GENERATOR_NOISE, _MIX = range(3)
@@ -36,9 +36,7 @@ class Att2MFace(Gan):
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
-        # This is Adam with β = (0, 0.99), less the momentum buffer that β₁ = 0 never reads.
-        rate = self.config["learning_rate"]
-        return optax.rmsprop(rate, 0.99, eps_in_sqrt=False, bias_correction=True)
+        return adam_without_momentum(self.config["learning_rate"])
 
     @property
     def updates(self) -> tuple[Update, ...]:

@@ -1,0 +1,89 @@
+"""Rebuilds a table or a figure of either paper on your data, training whatever it needs.
+
+    python experiments/reproduce.py table2 faces/ --minutes 60 --seeds 0,1,2 --out results/mine
+
+Tables are written as Markdown, CSV and LaTeX, and figures as PNG. Results that share an --out share
+their runs, and the same command carries on after an interruption.
+"""
+
+import argparse
+import functools
+import logging
+import sys
+from pathlib import Path
+
+import age_cgan_results
+import att2mface_results
+import numpy as np
+import tabulate
+from study import Study
+
+from mmface_jax import Diverged, UserError, files, images, runtime
+from mmface_jax.data.options import listed
+
+_ATT2MFACE = "table2", "table4", "figure6", "figure11", "figure12", "figure13", "figure14", "budget"
+RESULTS = {
+    **{name: getattr(att2mface_results, name) for name in _ATT2MFACE},
+    **{f"age-{name}": getattr(age_cgan_results, name) for name in ("table1", "figure2", "figure3")},
+}
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("results", type=listed, help=f"with commas between, any of:\n{', '.join(RESULTS)}")
+    add("data", type=Path, help="a source, or prepared data")
+    for key in ("labels", "attributes", "modalities"):
+        add(f"--{key}", default="", help="as in `mmface prepare`")
+    budget = parser.add_mutually_exclusive_group(required=True)
+    budget.add_argument("--minutes", type=float, help="for each run's steps, on this machine")
+    budget.add_argument("--steps", type=int, help="for each run")
+    add("--resolution", type=int, default=64, help="default: 64")
+    add("--seeds", type=lambda text: [*map(int, listed(text))], default=[0], help="such as 0,1,2")
+    add("--samples", type=int, default=5000, help="faces per metric (default: 5000)")
+    add("--settings", type=Path, help="a JSON file of changes to each method's config")
+    add("--stand-ins", action="store_true", help="age-figure3 of generated faces, not real ones")
+    add("--out", type=Path, required=True)
+    request = parser.parse_args()
+    if unknown := [name for name in request.results if name not in RESULTS]:
+        parser.error(f"there is no '{unknown[0]}'. Choose from: {', '.join(RESULTS)}")
+    if not ((request.minutes or request.steps or 0) > 0 and request.seeds):
+        parser.error("give a budget above 0, and at least one seed")
+    if not request.data.exists():
+        parser.error(f"there is no data at {request.data}")
+    return request
+
+
+def main() -> None:
+    request = parse()
+    runtime.configure()
+    logging.getLogger("mmface_jax").setLevel(logging.INFO)
+    logging.getLogger("mmface_jax").addHandler(logging.StreamHandler())
+    source = {key: getattr(request, key) for key in ("labels", "attributes", "modalities")}
+    study = Study(
+        source={"path": str(request.data.resolve()), **source},
+        settings=files.read_json(request.settings) if request.settings else {},
+        **{
+            k: getattr(request, k)
+            for k in ("out", "resolution", "minutes", "steps", "seeds", "samples")
+        },
+    )
+    RESULTS["age-figure3"] = functools.partial(RESULTS["age-figure3"], stand_ins=request.stand_ins)
+    for name in request.results:
+        made = RESULTS[name](study)
+        for part in made if isinstance(made, tuple) else [made]:
+            if isinstance(part, np.ndarray):
+                images.save_png(part, study.out / f"{name}.png")
+            else:
+                tabulate.write(part, study.out / name)
+        print(f"Wrote {study.out / name}.*")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (UserError, OSError, Diverged) as error:
+        print(f"reproduce: {error}", file=sys.stderr)
+        sys.exit(2)

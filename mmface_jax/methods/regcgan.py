@@ -1,0 +1,86 @@
+"""RegCGAN: one DCGAN that is told the modality, with penalties that keep its pairs alike."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mmface_jax.data.batch import Batch
+from mmface_jax.layers.activation import leaky_relu
+from mmface_jax.methods.base import Images, Networks
+from mmface_jax.methods.colour import as_colour, as_modality
+from mmface_jax.methods.dcgan import Dcgan, networks
+from mmface_jax.methods.dcgan.networks import Judgement, Strided, interleave, with_planes
+
+
+def _modality_labels(rows: int, modalities: int) -> jax.Array:
+    """One-hot, for an interleaved batch."""
+    return jax.nn.one_hot(jnp.arange(rows) % modalities, modalities)
+
+
+def pair_penalty(features: jax.Array) -> jax.Array:
+    """½‖hᵢ − hⱼ‖² of [n, modalities, features], averaged over the batch and the pairs i, j."""
+    pairs = list(itertools.combinations(jnp.unstack(features.astype(jnp.float32), axis=1), 2))
+    total = sum((jnp.square(a - b).sum(-1).mean() for a, b in pairs), jnp.zeros(()))
+    return total / 2 / max(len(pairs), 1)
+
+
+class Generator(networks.Generator):
+    """The same z runs under every modality's label, which each layer is given."""
+
+    def setup(self) -> None:
+        self.mlp = self.dense(16 * self.channels(4), None)
+
+    @nn.compact
+    def __call__(
+        self, noise: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
+    ) -> Images:
+        x = self.trunk(jax.lax.collapse(self.first(noise, conditions), 0, 2))
+        x = jnp.tanh(Strided(3, up=True, name="out")(x)).astype(jnp.float32)
+        images = jnp.unstack(x.reshape(len(noise), -1, *x.shape[1:]), axis=1)
+        return tuple(map(as_modality, images, self.modalities))
+
+    def first(self, noise: jax.Array, conditions: jax.Array) -> jax.Array:
+        """The first layer's output, as [n, modalities, features]."""
+        count = len(self.modalities)
+        code = jnp.hstack([noise, conditions]).repeat(count, axis=0)
+        x = self.mlp(jnp.hstack([code, _modality_labels(len(code), count)]))
+        return x.reshape(len(noise), count, -1)
+
+    def told(self, x: jax.Array) -> jax.Array:
+        return with_planes(x, _modality_labels(len(x), len(self.modalities)))
+
+
+class Critic(networks.Critic):
+    def first(self, images: Sequence[jax.Array], conditions: jax.Array) -> jax.Array:
+        x = interleave([as_colour(image) for image in images])
+        x = with_planes(x, _modality_labels(len(x), len(images)))
+        return leaky_relu(Strided(self.channels(self.sizes[-1]), name="in")(x))
+
+
+class RegCGan(Dcgan):
+    """Mao and Li, "Unpaired Multi-Domain Image Generation via Regularized Conditional GANs".
+
+    It is arXiv:1805.02456.
+    """
+
+    generator_type, critic_type = Generator, Critic
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {**super().weights, "first_pair": 0.1, "last_pair": 0.004}
+
+    def cost(self, scores: jax.Array, real: bool) -> jax.Array:
+        """Least squares."""
+        return jnp.square(scores - float(real)).mean() / 2
+
+    def critic_terms(self, fake: Judgement) -> dict[str, jax.Array]:
+        return {"last_pair": pair_penalty(fake.features)}
+
+    def generator_terms(self, networks: Networks, batch: Batch) -> dict[str, jax.Array]:
+        inputs = self.noise(batch), self.conditions(batch)
+        first: Any = self.generator.apply(networks["generator"], *inputs, method="first")
+        return {"first_pair": pair_penalty(first)}

@@ -1,0 +1,91 @@
+"""Runs and data in a bucket. `file://` takes the same path through the code as `gs://`."""
+
+import shutil
+import tempfile
+
+import pytest
+
+import mmface_jax
+from mmface_jax import UserError, remote
+from mmface_jax.training.run import Run
+from tests.builders import assert_same_ending, tiny_config
+
+
+@pytest.fixture
+def stored(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "bucket" / "run")
+
+
+def test_a_run_and_its_data_in_a_bucket_end_as_local_ones_do(finished, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    shutil.copytree(finished / "data", tmp_path / "data")
+    config, url = tiny_config(f"file://{tmp_path}/data"), f"file://{tmp_path}/run"
+    assert mmface_jax.train(config, url, overrides={"max_minutes": "1e-9"}).step == 1
+    mmface_jax.train(workdir=url, overrides={"max_minutes": "0"})
+    assert_same_ending(tmp_path / "run", finished)
+    assert Run(tmp_path / "run").checkpoints.steps() == [8, 12, 14, 16]
+    assert (tmp_path / "run/report.html").exists()
+    assert not list(tmp_path.glob("mmface-*"))  # No copy of the faces is left behind.
+
+
+def test_commands_read_a_run_in_a_bucket(stored, finished, tmp_path, mmface):
+    url = f"file://{stored}"
+    assert mmface_jax.load(f"{url}@8").resolution == 4
+    assert "8, 12, 14, 16" in mmface("info", url)[1]
+    assert mmface_jax.evaluate(url, metrics="consistency", samples=4)["model"]["step"] == 16
+    for _ in range(2):  # The same command resumes.
+        mmface_jax.train(workdir=tmp_path / "again", start_from=f"{url}@12")
+    assert_same_ending(tmp_path / "again", finished)
+
+
+def test_a_kill_at_any_point_of_an_upload_leaves_a_whole_run(stored, monkeypatch):
+    mirror = remote.Mirror(f"file://{stored}")
+    mirror.pull()
+    mirror.claim()
+    checkpoints = mirror.folder / "checkpoints"
+    sizes = sorted(
+        path.stat().st_size for path in (checkpoints / "16").rglob("*") if path.is_file()
+    )
+    for old in ("8", "12", "14"):
+        shutil.rmtree(checkpoints / old)
+    (checkpoints / "16").rename(checkpoints / "18")
+    seen = []
+
+    def watched(action):
+        def watch(*arguments):
+            action(*arguments)
+            run, _ = Run.parse(f"file://{stored}")
+            seen.append(run.checkpoints.steps())
+            newest = run.checkpoints.path(seen[-1][-1])
+            assert sorted(p.stat().st_size for p in newest.rglob("*") if p.is_file()) == sizes
+
+        return watch
+
+    monkeypatch.setattr(remote, "_each", lambda action, names: list(map(action, names)))
+    monkeypatch.setattr(mirror, "_send", watched(mirror._send))
+    monkeypatch.setattr(mirror._store, "rm_file", watched(mirror._store.rm_file))
+    mirror.push()
+    assert (seen[0], seen[-1]) == ([8, 12, 14, 16], [18])
+
+
+def test_an_earlier_writer_stops_once_a_later_one_has_begun(stored):
+    first, second = (Run.to_train(f"file://{stored}") for _ in range(2))
+    first.mirror.claim()
+    second.mirror.claim()
+    (first.folder / "config.json").write_text("stale")
+    with pytest.raises(UserError, match="taken over"):
+        first.publish()
+    assert Run(stored).config["seed"] == 0
+
+
+def test_what_cannot_be_used_in_a_bucket_is_refused_untouched(toy, tmp_path, mmface):
+    before = sorted(toy.rglob("*"))
+    with pytest.raises(UserError, match="holds no run"):
+        mmface_jax.train(tiny_config(toy), f"file://{toy}")
+    with pytest.raises(UserError, match="must be prepared"):
+        mmface_jax.train(tiny_config(f"file://{toy}"), tmp_path / "run")
+    with pytest.raises(UserError, match="one with gs://"):
+        mmface_jax.load("ftp://localhost/run")
+    with pytest.raises(SystemExit):
+        mmface("generate", "--out", "gs://bucket/faces")
+    assert sorted(toy.rglob("*")) == before
