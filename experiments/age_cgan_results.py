@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from study import Study
-from tabulate import Rows, spread
+from typeset import Rows, spread
 
 import mmface_jax
 from mmface_jax import Model, UserError, images

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from study import ROWS, Study
-from tabulate import Rows, spread
+from typeset import Rows, spread
 
 import mmface_jax
 from mmface_jax import Model, UserError, images

@@ -15,7 +15,7 @@ from pathlib import Path
 import age_cgan_results
 import att2mface_results
 import numpy as np
-import tabulate
+import typeset
 from study import Study
 
 from mmface_jax import Diverged, UserError, files, images, runtime
@@ -77,7 +77,7 @@ def main() -> None:
             if isinstance(part, np.ndarray):
                 images.save_png(part, study.out / f"{name}.png")
             else:
-                tabulate.write(part, study.out / name)
+                typeset.write(part, study.out / name)
         print(f"Wrote {study.out / name}.*")
 
 

@@ -91,7 +91,9 @@ class Study:
         config.seed, config.steps = seed, self.steps or self._affordable(row, config, start)
         done = run.folder / "done.json"
         if not done.exists() or differences(flat(files.read_json(done)), flat(config)):
-            mmface_jax.train(config, run.folder, start_from=start)
+            state = mmface_jax.train(config, run.folder, start_from=start)
+            if int(state.step) < config.steps:
+                raise UserError(f"{run} has reached max_minutes. Repeat the command to carry on.")
             files.write_json(done, config.to_dict())
         return run
 

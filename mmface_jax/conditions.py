@@ -37,8 +37,11 @@ AGE = Group("age", ("0-18", "19-29", "30-39", "40-49", "50-59", "60+"))
 AGE_MIDDLES = (10, 24, 35, 45, 55, 68)
 
 
-def age_group(age: float | str) -> int:
-    """The index in `AGE` of an age in years, or of the middle of a range such as "10-19"."""
+def age_group(age: float | str, exact: bool = False) -> int:
+    """The index in `AGE` of an age in years, or of the middle of a range such as "10-19".
+
+    With `exact`, a range must lie within one group.
+    """
     number = r"(\d+(?:[.,]\d+)?)"
     match = re.fullmatch(
         rf"(?:more than |over )?{number}\s*(?:\+|(?:[-\u2013]|to)\s*{number})?",
@@ -50,6 +53,8 @@ def age_group(age: float | str) -> int:
             f"'{age}' is not an age. Give years from 0 to {MAX_AGE}, or one of "
             f"{', '.join(AGE.values)}."
         )
+    if exact and len({bisect.bisect_right(_AGE_STARTS, end) for end in ends}) > 1:
+        raise UserError(f"'{age}' spans several age groups. They are: {', '.join(AGE.values)}.")
     return bisect.bisect_right(_AGE_STARTS, sum(ends) / len(ends)) - 1
 
 
@@ -129,7 +134,7 @@ class Schema:
                 raise UserError(f"'{name}' is asked for both with and without. Keep one.")
             row[column] = value
         if age is not None:
-            row[self.column(AGE.name)] = age_group(age)
+            row[self.column(AGE.name)] = age_group(age, exact=True)
         return row
 
     def describe(self, row: np.ndarray) -> dict[str, int | str]:

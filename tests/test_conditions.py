@@ -31,6 +31,13 @@ def test_what_is_not_an_age(age):
         age_group(age)
 
 
+def test_a_request_for_a_range_of_several_groups_is_refused():
+    schema = Schema((), (AGE,))
+    assert [schema.request(None, age)[0] for age in (*AGE.values, "32-35")] == [*range(6), 2]
+    with pytest.raises(UserError, match="spans several"):
+        schema.request(None, "30-60")
+
+
 def test_requests_ignore_case_spaces_and_underscores():
     assert SCHEMA.request("no MALE, mouth open,no beard", 45).tolist() == [0, 1, 1, 3]
     assert SCHEMA.request({"mouthopen": False}).tolist() == [UNKNOWN, 0, UNKNOWN, UNKNOWN]

@@ -77,9 +77,19 @@ def test_a_batch_goes_on_past_bad_files_and_leaks_no_location(mmface, model, lon
     save(tmp_path / "in/wall.jpg", shade(90, (200, 200)))
     (tmp_path / "in/cut.jpg").write_bytes(b"\xff\xd8")
     out = tmp_path / "in/out"
-    command = "age", tmp_path / "in", "--to", "65,60+,10", "--out", out, "--json"
+    (tmp_path / "empty").mkdir()
+    command = (
+        "age",
+        tmp_path / "empty",
+        tmp_path / "in",
+        "--to",
+        "65,60+,10",
+        "--out",
+        out,
+        "--json",
+    )
     status, output, said = mmface(*command)
-    assert (status, "no face" in said, len(json.loads(output)["failed"])) == (1, True, 2)
+    assert (status, "no face" in said, len(json.loads(output)["failed"])) == (1, True, 3)
     names = {f"{stem}_{end}.png" for stem in ("=me", "=me-2") for end in ("60+", "0-18", "strip")}
     assert {path.name for path in out.iterdir()} == {*names, "results.csv"}
     result = Image.open(out / "=me_60+.png")

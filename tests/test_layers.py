@@ -47,7 +47,7 @@ def assert_same_to_second_order(fast, plain, *inputs):
 )
 def test_convolution(shape, outputs, is_fast):
     x, kernel = normal(*shape), normal(3, 3, shape[-1], outputs) / (3 * shape[-1] ** 0.5)
-    assert convolution._suits_winograd(x, 3, outputs, 1) == is_fast
+    assert convolution._suits_winograd(x, kernel) == is_fast
     assert_same_to_second_order(convolution.convolve, plain_convolve, x, kernel)
 
 
@@ -59,12 +59,15 @@ def test_a_large_batch_is_convolved_in_shares(monkeypatch):
     assert_same_to_second_order(convolution.convolve, plain_convolve, x, kernel)
 
 
-def test_upsampling_convolution():
+@pytest.mark.parametrize(("shape", "is_fast"), [((2, 8, 8, 5), False), ((4, 6, 10, 16), True)])
+def test_upsampling_convolution(shape, is_fast):
+    x, kernel = normal(*shape), normal(3, 3, shape[-1], 18) / 12
+    assert convolution._suits_winograd(x, kernel, zoom=2) == is_fast
     assert_same_to_second_order(
         convolution.upsample_and_convolve,
         lambda x, kernel: plain_convolve(plain_upsample(x), kernel),
-        normal(2, 8, 8, 5),
-        normal(3, 3, 5, 6) / 6,
+        x,
+        kernel,
     )
 
 

@@ -15,21 +15,24 @@ _PHASES = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
 
 def convolve(x: jax.Array, kernel: jax.Array, padding: int = 1) -> jax.Array:
     """Convolution by a [size, size, in, out] kernel."""
-    on_cpu = jax.default_backend() == "cpu" and x.dtype == jnp.float32
-    return (_on_cpu if on_cpu else _plain)(x, kernel, padding)
+    if padding == 1 and _suits_winograd(x, kernel):
+        return winograd.convolve(x, kernel)
+    return (_on_cpu if _is_for_cpu(x) else _plain)(x, kernel, padding)
 
 
 def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`convolve(upsample(x), kernel)` for a 3×3 kernel, in up to 2.25 times fewer operations.
+    """`convolve(upsample(x), kernel)` for a 3×3 kernel, in fewer operations.
 
     A 3×3 window on repeated pixels covers only 2×2 distinct ones. So one 2×2 convolution at the
     small size yields all four output phases, which are then interleaved.
     """
+    if _suits_winograd(x, kernel, zoom=2):
+        return winograd.convolve(x, kernel, enlarge=True)
     if x.shape[1] < 8:  # The border and the larger kernel would outweigh the saving.
         return convolve(upsample(x), kernel)
-    phases = _PHASES.astype(kernel.dtype)
-    merged = jnp.einsum("aiu,bjv,uvco->ijcabo", phases, phases, kernel)
-    return convolve_up(x, merged.reshape(2, 2, x.shape[-1], -1))
+    both = np.einsum("aiu,bjv->ijabuv", _PHASES, _PHASES).reshape(16, 9).astype(kernel.dtype)
+    merged = jnp.matmul(both, kernel.reshape(9, -1)).reshape(2, 2, 4, *kernel.shape[2:])
+    return convolve_up(x, merged.swapaxes(2, 3).reshape(2, 2, x.shape[-1], -1))
 
 
 def convolve_up(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -59,12 +62,17 @@ def _plain(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
     )
 
 
-def _suits_winograd(x: jax.Array, size: int, outputs: int, padding: int) -> bool:
+def _is_for_cpu(x: jax.Array) -> bool:
+    return jax.default_backend() == "cpu" and x.dtype == jnp.float32
+
+
+def _suits_winograd(x: jax.Array, kernel: jax.Array, zoom: int = 1) -> bool:
     """Its transforms pay off only with enough channels and pixels."""
-    count, height, width, inputs = x.shape
+    count, height, width = len(x), zoom * x.shape[1], zoom * x.shape[2]
     return (
-        (size, padding) == (3, 1)
-        and min(inputs, outputs) >= 16
+        _is_for_cpu(x)
+        and kernel.shape[:2] == (3, 3)
+        and min(kernel.shape[2:]) >= 16
         and height % winograd.TILE == width % winograd.TILE == 0
         and count * height * width >= 512
     )
@@ -72,8 +80,6 @@ def _suits_winograd(x: jax.Array, size: int, outputs: int, padding: int) -> bool
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _on_cpu(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    if _suits_winograd(x, len(kernel), kernel.shape[-1], padding):
-        return winograd.convolve(x, kernel)
     return _plain(x, kernel, padding)
 
 
@@ -81,8 +87,6 @@ def _on_cpu(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
 def _kernel_gradient(x: jax.Array, dy: jax.Array, padding: int) -> jax.Array:
     count, height, width, inputs = x.shape
     size = height + 2 * padding - dy.shape[1] + 1
-    if _suits_winograd(x, size, dy.shape[-1], padding):
-        return winograd.kernel_gradient(x, dy)
     if dy.shape[1] > height:
         # XLA would swap the operands itself, into a form that runs some 30 times slower.
         return _mirror(_kernel_gradient(dy, x, size - 1 - padding))
@@ -92,10 +96,7 @@ def _kernel_gradient(x: jax.Array, dy: jax.Array, padding: int) -> jax.Array:
     return _plain(planes, dy.transpose(1, 2, 0, 3), padding).transpose(1, 2, 0, 3)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _input_gradient(dy: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    if _suits_winograd(dy, len(kernel), kernel.shape[-2], padding):
-        return winograd.input_gradient(dy, kernel)
     return _on_cpu(dy, _mirror(kernel), len(kernel) - 1 - padding)
 
 
@@ -110,13 +111,6 @@ _on_cpu.defvjp(
     lambda padding, saved, dy: (
         _input_gradient(dy, saved[1], padding),
         _kernel_gradient(saved[0], dy, padding),
-    ),
-)
-_input_gradient.defvjp(
-    lambda dy, kernel, padding: (_input_gradient(dy, kernel, padding), (dy, kernel)),
-    lambda padding, saved, x: (
-        _on_cpu(x, saved[1], padding),
-        _kernel_gradient(x, saved[0], padding),
     ),
 )
 _kernel_gradient.defvjp(

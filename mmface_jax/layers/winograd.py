@@ -5,7 +5,10 @@ multiplications. Each side of a transform is one element-wise pass with the chan
 Barriers keep XLA from merging the two, which would compute the first one six times over.
 """
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -37,8 +40,54 @@ _AT = np.array([
     [0, 1, 1, 4, 4, 0],
     [0, 1, -1, 8, -8, 1],
 ])  # fmt: skip
-# Bᵀ's transpose, for a tile's own pixels: six terms of its own, and one from each neighbour.
-_B = np.hstack([_BT.T[1:-1], [[0, _BT[5, 5]], [0, 0], [0, 0], [_BT[0, 0], 0]]])
+# An enlarged image's tile has four distinct pixels a side, for which Bᵀ's third row gives zero.
+_REPEATED, _NONZERO = np.eye(4)[[0, 1, 1, 2, 2, 3]], [0, 1, 3, 4, 5]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Transform:
+    """For one side of tiles that lie `step` pixels apart. With more columns, they overlap."""
+
+    matrix: np.ndarray
+    step: int
+
+    @property
+    def overlaps(self) -> bool:
+        return self.matrix.shape[1] > self.step
+
+
+# By whether the input is enlarged: the transforms of the input, the kernel and the output.
+_SCHEMES = {
+    False: (_Transform(_BT, TILE), _G, _Transform(_AT.T, TILE)),
+    True: (
+        _Transform((_BT @ _REPEATED)[_NONZERO], TILE // 2),
+        _G[_NONZERO],
+        _Transform(_AT.T[_NONZERO], TILE),
+    ),
+}
+
+
+def convolve(x: jax.Array, kernel: jax.Array, enlarge: bool = False) -> jax.Array:
+    """Same-size convolution by [3, 3, in, out], of [n, h, w, in] or of that at twice its size.
+
+    `TILE` divides the result's sides.
+    """
+    inward, matrix, outward = _SCHEMES[enlarge]
+    both = jnp.asarray(np.kron(matrix, matrix), jnp.float32)
+    spectrum = (both @ kernel.reshape(9, -1)).reshape(-1, *kernel.shape[2:])
+    count, height, width, _ = x.shape
+    grid = height // inward.step, width // inward.step
+
+    def some(x: jax.Array) -> jax.Array:
+        return _images(outward, grid, _tiles(inward, grid, x) @ spectrum)
+
+    each = math.prod(grid) * TILE**2 * max(kernel.shape[2:])
+    if count * each <= _WHOLE:
+        return some(x)
+    # A share's tiles stay in the cache, and are made again for the gradient instead of kept.
+    share = max(n for n in range(1, max(_SHARE // each, 1) + 1) if count % n == 0)
+    y = jax.lax.map(jax.checkpoint(some, prevent_cse=False), x.reshape(-1, share, *x.shape[1:]))
+    return jax.lax.collapse(y, 0, 2)
 
 
 def _mix(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
@@ -53,71 +102,41 @@ def _shifted(x: jax.Array, axis: int, by: int) -> jax.Array:
     return jax.lax.pad(x, np.float32(0), widths)
 
 
-def _tiles(matrix: np.ndarray, x: jax.Array) -> jax.Array:
-    """M d Mᵀ for every tile d, as [36, tiles, channels]. A matrix of six columns overlaps them."""
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _tiles(transform: _Transform, grid: tuple[int, int], x: jax.Array) -> jax.Array:
+    """M d Mᵀ for each tile d of the grid, as [positions, tiles, channels]."""
 
     def window(x: jax.Array, axis: int) -> list[jax.Array]:
         own = list(jnp.unstack(x, axis=axis))
-        if matrix.shape[1] == TILE:
+        if not transform.overlaps:
             return own
         return [_shifted(own[-1], axis - 1, 1), *own, _shifted(own[0], axis - 1, -1)]
 
-    count, _, width, channels = x.shape
-    x = jax.lax.optimization_barrier(x)
-    x = _mix(matrix, window(x.reshape(count, -1, TILE, width, channels), 2), 2)
-    columns = window(x.reshape(-1, 6, width // TILE, TILE, channels), 3)
-    return _mix(matrix, [x.swapaxes(0, 1) for x in columns], 1).reshape(36, -1, channels)
+    matrix, step, (width, channels) = transform.matrix, transform.step, x.shape[2:]
+    x = jax.lax.optimization_barrier(x).reshape(-1, grid[0], step, width, channels)
+    x = _mix(matrix, window(x, 2), 2).reshape(-1, len(matrix), grid[1], step, channels)
+    x = _mix(matrix, [column.swapaxes(0, 1) for column in window(x, 3)], 1)
+    return x.reshape(len(matrix) ** 2, -1, channels)
 
 
-def _images(matrix: np.ndarray, tiles: jax.Array, height: int, width: int) -> jax.Array:
-    """The transpose of `_tiles`. A matrix of eight columns adds up the overlaps."""
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _images(transform: _Transform, grid: tuple[int, int], tiles: jax.Array) -> jax.Array:
+    """The transpose of `_tiles`, in which overlaps add up."""
 
     def side(parts: Sequence[jax.Array], axis: int) -> jax.Array:
-        if matrix.shape[1] > len(parts):
-            parts = [*parts, _shifted(parts[0], axis - 1, -1), _shifted(parts[-1], axis - 1, 1)]
-        return _mix(matrix, parts, axis)
+        if not transform.overlaps:
+            return _mix(matrix.T, parts, axis)
+        # Only the first and the last position reach into a neighbouring tile.
+        edges = np.eye(step)[:, [-1, 0]] * [matrix[0, 0], matrix[-1, -1]]
+        neighbours = _shifted(parts[0], axis - 1, -1), _shifted(parts[-1], axis - 1, 1)
+        return _mix(np.hstack([matrix.T[1:-1], edges]), [*parts, *neighbours], axis)
 
-    channels = tiles.shape[-1]
-    x = side(jnp.unstack(tiles.reshape(6, 6, -1, width // TILE, channels), axis=1), 3)
-    x = side(jnp.unstack(x.reshape(6, -1, height // TILE, width, channels)), 2)
-    return x.reshape(-1, height, width, channels)
-
-
-def _two_sided(matrix: np.ndarray, kernel: jax.Array) -> jax.Array:
-    both = jnp.asarray(np.kron(matrix, matrix), jnp.float32)
-    return (both @ kernel.reshape(both.shape[1], -1)).reshape(len(both), *kernel.shape[-2:])
-
-
-def _in_shares(function: Callable[..., jax.Array], *batches: jax.Array) -> jax.Array:
-    """The results for each share of a large batch, whose tiles then stay in the cache."""
-    count, size = len(batches[0]), max(x[0].size for x in batches)
-    if count * size <= _WHOLE:
-        return function(*batches)[None]
-    share = max(n for n in range(1, max(_SHARE // size, 1) + 1) if count % n == 0)
-    shares = [x.reshape(-1, share, *x.shape[1:]) for x in batches]
-    return jax.lax.map(lambda xs: function(*xs), shares)
+    matrix, step, channels = transform.matrix, transform.step, tiles.shape[-1]
+    size, width = len(matrix), grid[1] * step
+    x = side(jnp.unstack(tiles.reshape(size, size, -1, grid[1], channels), axis=1), 3)
+    x = side(jnp.unstack(x.reshape(size, -1, grid[0], width, channels)), 2)
+    return x.reshape(-1, grid[0] * step, width, channels)
 
 
-def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Same-size convolution of [n, h, w, in] by [3, 3, in, out]. `TILE` divides h and w."""
-    spectrum, size = _two_sided(_G, kernel), x.shape[1:3]
-    y = _in_shares(lambda x: _images(_AT, _tiles(_BT, x) @ spectrum, *size), x)
-    return jax.lax.collapse(y, 0, 2)
-
-
-def input_gradient(dy: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Its tiles and its kernel are those of the other two functions, so XLA makes them once."""
-    spectrum, size = _two_sided(_G, kernel), dy.shape[1:3]
-
-    def share(dy: jax.Array) -> jax.Array:
-        return _images(_B, jnp.einsum("tpo,tio->tpi", _tiles(_AT.T, dy), spectrum), *size)
-
-    return jax.lax.collapse(_in_shares(share, dy), 0, 2)
-
-
-def kernel_gradient(x: jax.Array, dy: jax.Array) -> jax.Array:
-    def share(x: jax.Array, dy: jax.Array) -> jax.Array:
-        return jnp.einsum("tpi,tpo->tio", _tiles(_BT, x), _tiles(_AT.T, dy))
-
-    gradient = _two_sided(_G.T, _in_shares(share, x, dy).sum(0))
-    return gradient.reshape(3, 3, -1, dy.shape[-1])
+_tiles.defvjp(lambda *a: (_tiles(*a), None), lambda t, grid, _, dy: (_images(t, grid, dy),))
+_images.defvjp(lambda *a: (_images(*a), None), lambda t, grid, _, dy: (_tiles(t, grid, dy),))

@@ -83,6 +83,8 @@ def _write(
     try:
         for path, stem in tqdm(stems.items(), unit=" pictures", disable=None, leave=False):
             try:
+                if path.is_dir():
+                    raise BadPicture(f"There are no pictures in {path}.")
                 pictures, rows = make(path)
             except BadPicture as error:
                 if len(stems) == 1:
@@ -125,8 +127,6 @@ def _pictures(inputs: Sequence[Path]) -> list[Path]:
             and not any(part.startswith(".") for part in path.relative_to(given).parts)
             and not images.has_mark(path, _MARK)
         ]
-        if given.is_dir() and not inside:
-            raise UserError(f"There are no pictures in {given}.")
         paths += inside or [given]
     return list({path.resolve(): path for path in paths}.values())
 

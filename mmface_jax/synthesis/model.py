@@ -104,7 +104,7 @@ class Model:
             conditions[self.schema.column(name)] = 2 * value - 1
         if age is not None:
             start, groups = self.schema.column(AGE.name), np.arange(len(AGE.values))
-            typical = AGE_MIDDLES[age_group(age)]
+            typical = AGE_MIDDLES[age_group(age, exact=True)]
             known = self.trained_values(start)
             place = np.interp(
                 typical if isinstance(age, str) else age,

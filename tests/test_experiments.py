@@ -1,0 +1,47 @@
+"""The machinery that rebuilds the papers' results."""
+
+import csv
+
+import att2mface_results
+import pytest
+import typeset
+from study import Study
+
+import mmface_jax
+from mmface_jax import UserError
+from tests.builders import TINY
+
+
+def test_a_table_keeps_its_text_in_every_format(tmp_path):
+    rows = [{"Method": "=A|B*", "FID, near_ir": typeset.spread([0.1, 0.3], 1, percent=True)}]
+    typeset.write(rows, tmp_path / "table")
+    markdown, latex, plain = (
+        (tmp_path / f"table.{s}").read_text("utf-8") for s in ("md", "tex", "csv")
+    )
+    assert markdown.splitlines()[2] == r"| =A\|B\* | 20.0 ± 14.1% |"
+    assert r"Method & FID, near\_ir \\" in latex
+    assert r"20.0 $\pm$ 14.1\% \\" in latex
+    assert list(csv.reader(plain.splitlines()))[1] == ["'=A|B*", "20.0 ± 14.1%"]
+    assert typeset.spread([2.0], 2) == "2.00"
+
+
+def test_a_study_resumes_repeats_nothing_and_keeps_to_one_budget(finished, tmp_path, monkeypatch):
+    tiny = {key: TINY[key] for key in ("width", "latent_size", "batch_size")}
+
+    def study(steps=4, **changes):
+        source = {"path": str(finished / "data")}
+        return Study(source, tmp_path, 8, None, steps, [3], 8, {"att2mface": tiny | changes})
+
+    config = study().config("att2mface")
+    config.update(seed=3, steps=4, max_minutes=1e-9)
+    assert mmface_jax.train(config, tmp_path / "runs/att2mface_3").step == 1
+    assert att2mface_results.figure12(study()).shape == (2 * 64 + 2, 4 * 66, 3)
+    assert study().spent("att2mface")[0] == 4
+    figures = study().measured("att2mface", "consistency")
+    with pytest.raises(UserError, match="steps was 4 and is now 5"):
+        study(steps=5)
+    with pytest.raises(UserError, match="learning_rate was"):
+        study(learning_rate=0.5).model("att2mface")
+    monkeypatch.setattr(mmface_jax, "train", pytest.fail)
+    monkeypatch.setattr(mmface_jax, "evaluate", pytest.fail)
+    assert study().measured("att2mface", "consistency") == figures
