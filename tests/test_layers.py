@@ -43,7 +43,12 @@ def assert_same_to_second_order(fast, plain, *inputs):
 
 @pytest.mark.parametrize(
     ("shape", "outputs", "is_fast"),
-    [((3, 6, 10, 5), 7, False), ((4, 16, 12, 16), 24, True), ((64, 4, 4, 33), 32, True)],
+    [
+        ((3, 6, 10, 5), 7, False),
+        ((3, 2, 2, 5), 7, False),
+        ((4, 16, 12, 16), 24, True),
+        ((64, 4, 4, 33), 32, True),
+    ],
 )
 def test_convolution(shape, outputs, is_fast):
     x, kernel = normal(*shape), normal(3, 3, shape[-1], outputs) / (3 * shape[-1] ** 0.5)

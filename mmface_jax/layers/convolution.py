@@ -1,6 +1,8 @@
 """Convolutions of [n, height, width, channels], with the CPU's fast paths."""
 
 import functools
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +19,7 @@ def convolve(x: jax.Array, kernel: jax.Array, padding: int = 1) -> jax.Array:
     """Convolution by a [size, size, in, out] kernel."""
     if padding == 1 and _suits_winograd(x, kernel):
         return winograd.convolve(x, kernel)
-    return (_on_cpu if _is_for_cpu(x) else _plain)(x, kernel, padding)
+    return (_on_cpu if _is_for_cpu(x) else direct)(x, kernel, padding)
 
 
 def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -56,10 +58,14 @@ def strided(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return convolve_down(x, jnp.moveaxis(folded, 0, -1))
 
 
-def _plain(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    return jax.lax.conv_general_dilated(
-        x, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+def direct(x: jax.Array, kernel: jax.Array, padding: Any, stride: int = 1) -> jax.Array:
+    """XLA's own convolution. `padding` is one number, or one for each side."""
+    sides = [(int(side),) * 2 for side in np.broadcast_to(padding, 2)]
+    if _is_for_cpu(x) and math.prod(kernel.shape[:2]) > math.prod(x.shape[1:3]):
+        # XLA would swap the operands, into a form that runs some 30 times slower.
+        x, sides = jax.lax.optimization_barrier(jnp.pad(x, [(0, 0), *sides, (0, 0)])), [(0, 0)] * 2
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, sides, dimension_numbers=layout)
 
 
 def _is_for_cpu(x: jax.Array) -> bool:
@@ -80,20 +86,16 @@ def _suits_winograd(x: jax.Array, kernel: jax.Array, zoom: int = 1) -> bool:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _on_cpu(x: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:
-    return _plain(x, kernel, padding)
+    return direct(x, kernel, padding)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _kernel_gradient(x: jax.Array, dy: jax.Array, padding: int) -> jax.Array:
     count, height, width, inputs = x.shape
-    size = height + 2 * padding - dy.shape[1] + 1
-    if dy.shape[1] > height:
-        # XLA would swap the operands itself, into a form that runs some 30 times slower.
-        return _mirror(_kernel_gradient(dy, x, size - 1 - padding))
     # A product with the identity moves channels to the front much faster than a transpose does.
     pixels = x.transpose(1, 2, 0, 3).reshape(-1, inputs)
     planes = jnp.einsum("dc,pc->dp", jnp.eye(inputs), pixels).reshape(inputs, height, width, count)
-    return _plain(planes, dy.transpose(1, 2, 0, 3), padding).transpose(1, 2, 0, 3)
+    return direct(planes, dy.transpose(1, 2, 0, 3), padding).transpose(1, 2, 0, 3)
 
 
 def _input_gradient(dy: jax.Array, kernel: jax.Array, padding: int) -> jax.Array:

@@ -14,7 +14,7 @@ from flax import traverse_util
 
 from mmface_jax.errors import UserError
 from mmface_jax.layers import spectral
-from mmface_jax.layers.convolution import convolve, strided
+from mmface_jax.layers.convolution import convolve, direct, strided
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
@@ -73,10 +73,7 @@ class ConvNorm(nn.Module):
         elif self.folded:
             y = strided(x, kernel)
         else:
-            padding = [(side // 2 * self.same,) * 2 for side in self.size]
-            y = jax.lax.conv_general_dilated(
-                x, kernel, (self.stride,) * 2, padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-            )
+            y = direct(x, kernel, [side // 2 * self.same for side in self.size], self.stride)
         return (self.pool(y) if self.pool else y * scale) + bias
 
 
