@@ -54,28 +54,37 @@ def test_cogan_ties_all_but_the_outermost_layers():
 
 def half_squares(features):
     pairs = (0, 1), (0, 2), (1, 2)
-    return np.mean([np.square(features[:, i] - features[:, j]).sum(1) / 2 for i, j in pairs])
+    squares = [np.square(features[:, i] - features[:, j]).sum() for i, j in pairs]
+    return sum(squares) / 2 / features[..., 0].size
 
 
 def test_regcgan_pays_least_squares_and_both_pair_penalties():
     method, networks, batch = build("regcgan")
+    label_weights = networks["generator"]["params"]["mlp"]["kernel"][-3:]
+    label_weights *= 8
 
     @jax.jit
     def run(networks):
         sides = real_images(batch), method.fakes(networks, batch, 1.0)[0]
         losses = method.critic_loss, method.generator_loss
         judged = [method.judge(networks, images, batch) for images in sides]
-        return *judged, *(loss(networks, batch, 1.0) for loss in losses)
+        return (
+            method.first_layer(networks, batch),
+            *judged,
+            *(loss(networks, batch, 1.0) for loss in losses),
+        )
 
-    real, fake, critic, generator = jax.device_get(run(networks))
-    adversarial = (np.square(real.scores - 1).mean() + np.square(fake.scores).mean()) / 2
+    first_layer, real, fake, critic, generator = jax.device_get(run(networks))
+    adversarial = (np.square(real.scores - 1).mean() + np.square(fake.scores + 1).mean()) / 2
     last = half_squares(fake.features)
     assert critic.value == pytest.approx(adversarial + critic.terms["labels"] + 0.004 * last, 1e-4)
-    # Under one z, the first layer's outputs differ only by the rows that the labels pick.
-    first = half_squares(networks["generator"]["params"]["mlp"]["kernel"][None, -3:])
-    rest = np.square(fake.scores - 1).mean() / 2 + generator.terms["labels"]
+    first = half_squares(first_layer)
+    rest = np.square(fake.scores).mean() / 2 + generator.terms["labels"]
     assert generator.value == pytest.approx(rest + 0.1 * first, 1e-4)
     assert min(first, last) > 0.1
+    # The same z runs under every label, so without the labels' weights the pairs are equal.
+    label_weights[:] = 0
+    assert run(networks)[-1].terms["first_pair"] == pytest.approx(0, abs=1e-6)
     assert not any("visible" in name for net in networks.values() for name in net["params"])
 
 

@@ -22,35 +22,28 @@ def _modality_labels(rows: int, modalities: int) -> jax.Array:
 
 
 def pair_penalty(features: jax.Array) -> jax.Array:
-    """½‖hᵢ − hⱼ‖² of [n, modalities, features], averaged over the batch and the pairs i, j."""
-    pairs = list(itertools.combinations(jnp.unstack(features.astype(jnp.float32), axis=1), 2))
+    """½‖hᵢ − hⱼ‖² of [n, modalities, features], summed over pairs i < j, per image."""
+    pairs = itertools.combinations(jnp.unstack(features.astype(jnp.float32), axis=1), 2)
     total = sum((jnp.square(a - b).sum(-1).mean() for a, b in pairs), jnp.zeros(()))
-    return total / 2 / max(len(pairs), 1)
+    return total / 2 / features.shape[1]
 
 
 class Generator(networks.Generator):
     """The same z runs under every modality's label, which each layer is given."""
 
-    def setup(self) -> None:
-        self.mlp = self.dense(16 * self.channels(4), None)
-
     @nn.compact
     def __call__(
         self, noise: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
     ) -> Images:
-        x = self.trunk(jax.lax.collapse(self.first(noise, conditions), 0, 2))
+        count = len(self.modalities)
+        code = jnp.hstack([noise, conditions]).repeat(count, axis=0)
+        x = self.trunk(jnp.hstack([code, _modality_labels(len(code), count)]))
         x = jnp.tanh(Strided(3, up=True, name="out")(x)).astype(jnp.float32)
         images = jnp.unstack(x.reshape(len(noise), -1, *x.shape[1:]), axis=1)
         return tuple(map(as_modality, images, self.modalities))
 
-    def first(self, noise: jax.Array, conditions: jax.Array) -> jax.Array:
-        """The first layer's output, as [n, modalities, features]."""
-        count = len(self.modalities)
-        code = jnp.hstack([noise, conditions]).repeat(count, axis=0)
-        x = self.mlp(jnp.hstack([code, _modality_labels(len(code), count)]))
-        return x.reshape(len(noise), count, -1)
-
     def told(self, x: jax.Array) -> jax.Array:
+        self.sow("intermediates", "layers", x)
         return with_planes(x, _modality_labels(len(x), len(self.modalities)))
 
 
@@ -73,14 +66,22 @@ class RegCGan(Dcgan):
     def weights(self) -> dict[str, float]:
         return {**super().weights, "first_pair": 0.1, "last_pair": 0.004}
 
-    def cost(self, scores: jax.Array, real: bool) -> jax.Array:
-        """Least squares."""
-        return jnp.square(scores - float(real)).mean() / 2
+    def cost(self, scores: jax.Array, side: str) -> jax.Array:
+        """Least squares, with its authors' targets."""
+        return jnp.square(scores - {"real": 1, "fake": -1, "generator": 0}[side]).mean() / 2
 
     def critic_terms(self, fake: Judgement) -> dict[str, jax.Array]:
         return {"last_pair": pair_penalty(fake.features)}
 
     def generator_terms(self, networks: Networks, batch: Batch) -> dict[str, jax.Array]:
-        inputs = self.noise(batch), self.conditions(batch)
-        first: Any = self.generator.apply(networks["generator"], *inputs, method="first")
-        return {"first_pair": pair_penalty(first)}
+        return {"first_pair": pair_penalty(self.first_layer(networks, batch))}
+
+    def first_layer(self, networks: Networks, batch: Batch) -> jax.Array:
+        """Its activations, as [n, modalities, features]."""
+        noise, generator = self.noise(batch), self.generator.clone(training=True)
+        outputs: Any = generator.apply(
+            networks["generator"], noise, self.conditions(batch), mutable=True
+        )
+        return outputs[1]["intermediates"]["layers"][0].reshape(
+            len(noise), len(self.modalities), -1
+        )

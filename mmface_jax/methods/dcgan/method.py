@@ -33,14 +33,14 @@ class Dcgan(Gan):
             Update("generator", self.held_back(adam), (Loss(self.generator_loss),)),
         )
 
-    def cost(self, scores: jax.Array, real: bool) -> jax.Array:
-        """−log D, or −log(1 − D). The generator pays the first, which does not saturate."""
-        return jax.nn.softplus(-scores if real else scores).mean()
+    def cost(self, scores: jax.Array, side: str) -> jax.Array:
+        """−log(1 − D) for fakes. Reals pay −log D, as does the generator, lest it saturate."""
+        return jax.nn.softplus(scores if side == "fake" else -scores).mean()
 
     def critic_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
         real = self.judge(networks, real_images(batch), batch)
         fake = self.judge(networks, self.fakes(networks, batch, alpha)[0], batch)
-        adversarial = self.cost(real.scores, True) + self.cost(fake.scores, False)
+        adversarial = self.cost(real.scores, "real") + self.cost(fake.scores, "fake")
         terms = self.label_terms(real, batch.labels) | self.critic_terms(fake)
         return self.outcome({"adversarial": adversarial, **terms})
 
@@ -50,7 +50,7 @@ class Dcgan(Gan):
         terms = self.label_terms(fake, batch.wanted[:, None]) | self.generator_terms(
             networks, batch
         )
-        return self.outcome({"adversarial": self.cost(fake.scores, True), **terms}, state)
+        return self.outcome({"adversarial": self.cost(fake.scores, "generator"), **terms}, state)
 
     def judge(self, networks: Networks, images: Images, batch: Batch) -> Any:
         return self.critic.apply(networks["critic"], images, self.conditions(batch))

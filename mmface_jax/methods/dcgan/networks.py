@@ -67,7 +67,7 @@ class _Network(nn.Module):
     def channels(self, size: int) -> int:
         return max(8, int(_CHANNELS[size] * self.width))
 
-    def dense(self, features: int, name: str | None) -> nn.Dense:
+    def dense(self, features: int, name: str) -> nn.Dense:
         return nn.Dense(features, dtype=self.dtype, kernel_init=_INIT, name=name)
 
 
@@ -78,13 +78,13 @@ class Generator(_Network):
     def __call__(
         self, noise: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
     ) -> Images:
-        x = self.trunk(self.dense(16 * self.channels(4), "mlp")(jnp.hstack([noise, conditions])))
+        x = self.trunk(jnp.hstack([noise, conditions]))
         heads = (Strided(m.channels, up=True, name=f"out_{m.name}") for m in self.modalities)
         return tuple(jnp.tanh(head(x)).astype(jnp.float32) for head in heads)
 
-    def trunk(self, x: jax.Array) -> jax.Array:
-        """From the first layer's output to the last one's input."""
-        x = x.reshape(len(x), 4, 4, -1)
+    def trunk(self, code: jax.Array) -> jax.Array:
+        """All but the last layer."""
+        x = self.dense(16 * self.channels(4), "mlp")(code).reshape(len(code), 4, 4, -1)
         for size in self.sizes:
             if size > 4:
                 x = Strided(self.channels(size), up=True, name=f"conv_{size}")(x)
