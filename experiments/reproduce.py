@@ -4,13 +4,24 @@
 
 Tables are written as Markdown, CSV and LaTeX, and figures as PNG. Results that share an --out share
 their runs, and the same command carries on after an interruption.
+
+Att2MFace's, for which it trains Att2MFace and whatever is named:
+  table2, table4   FID and LPIPS, and the attribute error, with the baselines and our recipe
+  figure6, budget  The same methods' faces, and their steps
+  figure11         Batch, instance and feature normalisation
+  figure12         Growth
+  figure13, figure14  Blends of attributes and of noise, with our recipe
+Age-cGAN's:
+  age-table1       How often reconstructions are recognised. It needs the dev extra's dlib
+  age-figure2, age-figure3  Generated faces at each age, and real ones rebuilt and aged
 """
 
 import argparse
 import functools
-import logging
+import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import age_cgan_results
 import att2mface_results
@@ -18,8 +29,11 @@ import numpy as np
 import typeset
 from study import Study
 
-from mmface_jax import Diverged, UserError, files, images, runtime
+from mmface_jax import Diverged, UserError, images, runtime
+from mmface_jax.cli.parser import local_path, seed_list
 from mmface_jax.data.options import listed
+from mmface_jax.domain import RESOLUTIONS
+from mmface_jax.main import show_messages
 
 _ATT2MFACE = "table2", "table4", "figure6", "figure11", "figure12", "figure13", "figure14", "budget"
 RESULTS = {
@@ -28,26 +42,38 @@ RESULTS = {
 }
 
 
+def settings_file(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"{path} cannot be read as JSON: {error}") from None
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     add = parser.add_argument
-    add("results", type=listed, help=f"with commas between, any of:\n{', '.join(RESULTS)}")
-    add("data", type=Path, help="a source, or prepared data")
+    add("results", type=listed, help="any of the above, with commas between")
+    add("data", type=local_path, help="a source, or prepared data")
     for key in ("labels", "attributes", "modalities"):
         add(f"--{key}", default="", help="as in `mmface prepare`")
     budget = parser.add_mutually_exclusive_group(required=True)
     budget.add_argument("--minutes", type=float, help="for each run's steps, on this machine")
     budget.add_argument("--steps", type=int, help="for each run")
-    add("--resolution", type=int, default=64, help="default: 64")
-    add("--seeds", type=lambda text: [*map(int, listed(text))], default=[0], help="such as 0,1,2")
+    add("--resolution", type=int, choices=RESOLUTIONS[1:], default=64, help="default: 64")
+    add("--seeds", type=seed_list, default=[0], help="such as 0,1,2")
     add("--samples", type=int, default=5000, help="faces per metric (default: 5000)")
-    add("--settings", type=Path, help="a JSON file of changes to each method's config")
+    add(
+        "--settings",
+        type=settings_file,
+        default={},
+        help="changes per method, as few_minutes.json has them",
+    )
     add("--stand-ins", action="store_true", help="age-figure3 of generated faces, not real ones")
-    add("--out", type=Path, required=True)
+    add("--out", type=local_path, required=True, help="a folder for one data set and budget")
     request = parser.parse_args()
-    if unknown := [name for name in request.results if name not in RESULTS]:
+    if unknown := [name for name in request.results or [""] if name not in RESULTS]:
         parser.error(f"there is no '{unknown[0]}'. Choose from: {', '.join(RESULTS)}")
     if not ((request.minutes or request.steps or 0) > 0 and request.seeds):
         parser.error("give a budget above 0, and at least one seed")
@@ -59,12 +85,11 @@ def parse() -> argparse.Namespace:
 def main() -> None:
     request = parse()
     runtime.configure()
-    logging.getLogger("mmface_jax").setLevel(logging.INFO)
-    logging.getLogger("mmface_jax").addHandler(logging.StreamHandler())
+    show_messages()
     source = {key: getattr(request, key) for key in ("labels", "attributes", "modalities")}
     study = Study(
         source={"path": str(request.data.resolve()), **source},
-        settings=files.read_json(request.settings) if request.settings else {},
+        settings=request.settings,
         **{
             k: getattr(request, k)
             for k in ("out", "resolution", "minutes", "steps", "seeds", "samples")
@@ -78,7 +103,7 @@ def main() -> None:
                 images.save_png(part, study.out / f"{name}.png")
             else:
                 typeset.write(part, study.out / name)
-        print(f"Wrote {study.out / name}.*")
+        print("Wrote", *sorted(study.out.glob(f"{name}.*")))
 
 
 if __name__ == "__main__":
@@ -87,3 +112,6 @@ if __name__ == "__main__":
     except (UserError, OSError, Diverged) as error:
         print(f"reproduce: {error}", file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:
+        print("To carry on with the whole study, repeat this command.", file=sys.stderr)
+        sys.exit(130)

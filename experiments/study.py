@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -56,13 +57,26 @@ class Study:
     settings: dict[str, dict[str, Any]]
 
     def __post_init__(self) -> None:
-        if unknown := self.settings.keys() - {row[2] for row in ROWS.values()}:
-            raise UserError(f"The settings name '{min(unknown)}', which is no method's row.")
+        methods = sorted({row[2] for row in ROWS.values()})
+        rows = self.settings.items() if isinstance(self.settings, dict) else [("", None)]
+        for row, changes in rows:
+            if row not in methods or not isinstance(changes, dict):
+                raise UserError(
+                    'Settings look like {"cogan": {"width": 0.5}}, for any of: '
+                    f"{', '.join(methods)}."
+                )
+            if taken := changes.keys() & {"steps", "seed", "resolution", "data.path"}:
+                raise UserError(f"{min(taken)} is the same for every row, and is given by a flag.")
         terms = {key: getattr(self, key) for key in ("resolution", "minutes", "steps")}
         terms = flat({**terms, "data": self.source})
         if (path := self.out / "study.json").exists():
-            if changes := differences(files.read_json(path), terms):
-                raise UserError(f"{'; '.join(changes.values())}. Give another --out.")
+            changed = differences(files.read_json(path), terms)
+            if changed and any(self.out.glob("runs/*/run.json")):
+                raise UserError(f"{'; '.join(changed.values())}. Give another --out.")
+            if changed:  # Nothing was trained, so this corrects a mistake.
+                shutil.rmtree(self.out / "data", ignore_errors=True)
+                for steps in self.out.glob("steps_*.json"):
+                    steps.unlink()
         elif self.out.exists() and any(self.out.iterdir()):
             raise UserError(f"{self.out} is not empty, and holds no study. Give another --out.")
         self.out.mkdir(parents=True, exist_ok=True)
@@ -89,12 +103,17 @@ class Study:
         config, run = self.config(row), Run(self.out / "runs" / f"{row}_{seed}")
         start = self.run(_SOURCE, seed).folder if METHODS[config.method].translates else None
         config.seed, config.steps = seed, self.steps or self._affordable(row, config, start)
-        done = run.folder / "done.json"
-        if not done.exists() or differences(flat(files.read_json(done)), flat(config)):
+        asked, done = (self.out / "runs" / f"{row}_{seed}.{x}" for x in ("json", "done"))
+        if run.exists and (changes := differences(flat(files.read_json(asked)), flat(config))):
+            raise UserError(f"For {run}, {'; '.join(changes.values())}. Give another --out.")
+        if not (run.exists and done.exists()):
+            done.parent.mkdir(exist_ok=True)
+            done.unlink(missing_ok=True)
+            files.write_json(asked, config.to_dict())
             state = mmface_jax.train(config, run.folder, start_from=start)
             if int(state.step) < config.steps:
                 raise UserError(f"{run} has reached max_minutes. Repeat the command to carry on.")
-            files.write_json(done, config.to_dict())
+            done.touch()
         return run
 
     def model(self, row: str) -> Model:

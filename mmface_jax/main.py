@@ -20,11 +20,15 @@ class _Messages(logging.Handler):
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    request = parse(sys.argv[1:] if arguments is None else arguments)
+def show_messages() -> None:
     log = logging.getLogger("mmface_jax")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    request = parse(sys.argv[1:] if arguments is None else arguments)
+    show_messages()
     try:
         result = getattr(commands, request.command)(request)
     except (UserError, OSError, Diverged) as error:

@@ -43,7 +43,8 @@ class Mirror:
         self.folder = Path(scratch, "copy")
         self._remote: dict[str, Any] = {}  # What the bucket said of each file that was fetched.
         self._local: dict[str, tuple[int, int] | None] = {}  # Each file as last fetched or sent.
-        self._token = uuid.uuid4().hex.encode()
+        self.token = b""  # What names this writer, once it has written.
+        self.on_disk = Path(self._root) if scheme == "file" else None
 
     def pull(self, skip: tuple[str, ...] = ()) -> None:
         """Brings the copy up to date, but for names that start with one of `skip`."""
@@ -61,18 +62,19 @@ class Mirror:
         self._remote.update({name: listed[name] for name in fresh})
         self._local = dict.fromkeys(listed.keys() - whole) | self._stamps()
 
-    def claim(self) -> None:
-        """Makes this the one writer. A bucket has no locks, so an earlier writer stops itself."""
-        with self._trying("written"):
-            self._store.pipe_file(f"{self._root}/{_WRITER}", self._token)
-
     def push(self) -> None:
-        """Sends what has changed, in an order that a kill cannot leave inconsistent."""
+        """Sends what has changed, in an order that a kill cannot leave inconsistent.
+
+        A bucket has no locks. The first push makes this the writer, and an earlier one then stops.
+        """
         stamps = self._stamps()
         changed = [name for name, stamp in stamps.items() if self._local.get(name) != stamp]
         with self._trying("written"):
+            if not self.token:
+                self.token = uuid.uuid4().hex.encode()
+                self._store.pipe_file(f"{self._root}/{_WRITER}", self.token)
             self._store.invalidate_cache()
-            if self._store.cat_file(f"{self._root}/{_WRITER}") != self._token:
+            if self._store.cat_file(f"{self._root}/{_WRITER}") != self.token:
                 raise UserError(f"Another process has taken over {self.url}, so this one stops.")
             _each(self._send, (name for name in changed if not _is_seal(name)))
             for name in sorted(filter(_is_seal, changed), key=lambda name: -name.count("/")):
@@ -91,9 +93,10 @@ class Mirror:
         exists = self._store.exists(self._root)
         top = {PurePosixPath(name).name for name in self._store.ls(self._root)} if exists else set()
         if not top & _SEALS:
-            if top - {PurePosixPath(self._root).name} and _WRITER not in top:
+            if any(map(_is_visible, top - {PurePosixPath(self._root).name})) and _WRITER not in top:
                 raise UserError(
-                    f"{self.url} holds no run, export or prepared data. {PREPARE_FIRST}"
+                    f"{self.url} is not empty, and holds no run, export or prepared data. A new "
+                    f"run needs an empty folder. {PREPARE_FIRST}"
                 )
             return {}
         found = self._store.find(self._root, detail=True).items()

@@ -20,7 +20,6 @@ from tests.builders import TINY, random_batch, random_state, small_domain, tiny_
 THREE = dataclasses.replace(
     small_domain(), modalities=(*small_domain().modalities, Modality("thermal", 3))
 )
-SMALL = {"start_resolution": 8, "steps": 2}
 
 
 def build(name, size=16):
@@ -123,7 +122,10 @@ def test_any_modalities_up_to_256_px(name):
 
 @pytest.mark.parametrize("name", ["cogan", "regcgan"])
 def test_generate_and_evaluate_work_on_a_dcgan_baseline(name, toy, tmp_path):
-    mmface_jax.train(tiny_config(toy, name, method=name, **SMALL), tmp_path)
+    config = tiny_config(toy, name, method=name, steps=2)  # Its start_resolution has to follow.
+    with pytest.raises(UserError, match="does not use penalty,"):
+        mmface_jax.train(config, tmp_path, overrides={"penalty": "r1"})
+    mmface_jax.train(config, tmp_path)
     assert mmface_jax.load(tmp_path).generate("Smiling", count=2)["sketch"].shape == (2, 8, 8, 1)
     figures = mmface_jax.evaluate(tmp_path, metrics="consistency", samples=8)
     assert 0 <= figures["consistency"]["sketch"]["generated"] <= 1

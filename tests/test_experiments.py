@@ -32,9 +32,14 @@ def test_a_study_resumes_repeats_nothing_and_keeps_to_one_budget(finished, tmp_p
         source = {"path": str(finished / "data")}
         return Study(source, tmp_path, 8, None, steps, [3], 8, {"att2mface": tiny | changes})
 
-    config = study().config("att2mface")
-    config.update(seed=3, steps=4, max_minutes=1e-9)
-    assert mmface_jax.train(config, tmp_path / "runs/att2mface_3").step == 1
+    def interrupted(config, folder, start_from, train=mmface_jax.train):
+        assert train(config, folder, overrides={"max_minutes": "1e-9"}).step == 1
+        raise KeyboardInterrupt
+
+    study(steps=9)  # A mistake, before anything is trained.
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(mmface_jax, "train", interrupted)
+        study().model("att2mface")
     assert att2mface_results.figure12(study()).shape == (2 * 64 + 2, 4 * 66, 3)
     assert study().spent("att2mface")[0] == 4
     figures = study().measured("att2mface", "consistency")

@@ -101,9 +101,17 @@ def test_one_hosts_refusal_reaches_the_other(toy, tmp_path):
         assert "A batch of 5 cannot be shared among 2 devices" in message
 
 
-def test_half_a_cluster_is_refused(mmface):
-    status, _, message = mmface("train", "--config=demo", "--hosts=2")
-    assert (status, "go together" in message) == (2, True)
+@pytest.mark.parametrize(
+    "named",
+    [
+        "--hosts=2",
+        "--coordinator=127.0.0.1 --hosts=2 --host=0",
+        "--coordinator=127.0.0.1:1 --hosts=2 --host=2",
+    ],
+)
+def test_half_a_cluster_is_refused(mmface, named):
+    status, _, message = mmface("train", "--config=demo", *named.split())
+    assert (status, "not fully named" in message) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,6 @@ def test_commands_read_a_run_in_a_bucket(stored, finished, tmp_path, mmface):
 def test_a_kill_at_any_point_of_an_upload_leaves_a_whole_run(stored, monkeypatch):
     mirror = remote.Mirror(f"file://{stored}")
     mirror.pull()
-    mirror.claim()
     checkpoints = mirror.folder / "checkpoints"
     sizes = sorted(
         path.stat().st_size for path in (checkpoints / "16").rglob("*") if path.is_file()
@@ -70,8 +69,13 @@ def test_a_kill_at_any_point_of_an_upload_leaves_a_whole_run(stored, monkeypatch
 
 def test_an_earlier_writer_stops_once_a_later_one_has_begun(stored):
     first, second = (Run.to_train(f"file://{stored}") for _ in range(2))
-    first.mirror.claim()
-    second.mirror.claim()
+    first.publish()
+    with pytest.raises(UserError, match="seed was"):
+        mmface_jax.train(workdir=f"file://{stored}", overrides={"seed": "3"})
+    first.publish()  # A refused command takes nothing over.
+    with Run(stored).exclusive(), pytest.raises(UserError, match="Another process is training"):
+        mmface_jax.train(workdir=f"file://{stored}")
+    second.publish()
     (first.folder / "config.json").write_text("stale")
     with pytest.raises(UserError, match="taken over"):
         first.publish()

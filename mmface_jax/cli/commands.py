@@ -24,9 +24,7 @@ def train(request: Namespace) -> Result:
     from mmface_jax.training import hosts
 
     cluster = request.coordinator, request.hosts, request.host
-    if None in cluster and cluster != (None, None, None):
-        raise UserError("--coordinator, --hosts and --host go together. Give all three.")
-    if request.distributed or request.coordinator:
+    if request.distributed or cluster != (None, None, None):
         hosts.join(*cluster)
     state = mmface_jax.train(
         request.config,

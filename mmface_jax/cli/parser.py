@@ -9,14 +9,14 @@ from typing import Any
 _MODEL = "a run, RUN@STEP or an exported folder (default: the bundled model)"
 
 
-def _seeds(text: str) -> list[int]:
+def seed_list(text: str) -> list[int]:
     try:
         return [int(part) for part in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError("give whole numbers, such as 3,7") from None
 
 
-def _local(text: str) -> Path:
+def local_path(text: str) -> Path:
     if "://" in text:
         raise argparse.ArgumentTypeError(
             "give a local path, and copy to or from the bucket yourself"
@@ -52,7 +52,7 @@ def _command(commands: Any, name: str, purpose: str, *examples: str) -> argparse
 
 def _add_out(parser: argparse.ArgumentParser, default: str | None) -> None:
     where = "where to write" + (f" (default: {default})" if default else "")
-    parser.add_argument("--out", type=_local, default=default, required=not default, help=where)
+    parser.add_argument("--out", type=local_path, default=default, required=not default, help=where)
     parser.add_argument("--force", action="store_true", help="replace an earlier result")
 
 
@@ -118,7 +118,9 @@ def _add_prepare(commands: Any) -> None:
         commands, "prepare", "read a data set ahead of training",
         "faces/ --labels faces/train.csv --resolution 128 --out data/mine",
     )  # fmt: skip
-    parser.add_argument("source", type=lambda text: _local(text) and text, help="a folder or a zip")
+    parser.add_argument(
+        "source", type=lambda text: local_path(text) and text, help="a folder or a zip"
+    )
     _add_source(parser)
     parser.add_argument(
         "--attributes",
@@ -150,7 +152,7 @@ def _add_generate(commands: Any) -> None:
 
 
 def _add_pictures(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pictures", nargs="+", type=_local, help="files, or folders of them")
+    parser.add_argument("pictures", nargs="+", type=local_path, help="files, or folders of them")
     parser.add_argument("--current-age", help="the person's age now (default: estimated)")
     parser.add_argument(
         "--face", type=int, help="which face, counting from 1 at the left (default: the largest)"
@@ -202,7 +204,11 @@ def _add_interpolate(commands: Any) -> None:
     _add_wishes(parser)
     parser.add_argument("--attribute", help="the attribute to turn on, or age")
     parser.add_argument(
-        "--seeds", "--seed", type=_seeds, default=[0], help="the face, or the faces to pass through"
+        "--seeds",
+        "--seed",
+        type=seed_list,
+        default=[0],
+        help="the face, or the faces to pass through",
     )
     parser.add_argument("--frames", type=int, default=24, help="how many frames (default: 24)")
     _add_out(parser, "interpolation.gif")

@@ -23,3 +23,4 @@ class AgeCGan(Dcgan):
     """Antipov, Baccouche and Dugelay, "Face Aging with Conditional GANs" (arXiv:1702.01983)."""
 
     critic_type = Critic
+    own_keys = frozenset()

@@ -21,12 +21,14 @@ class Gan(abc.ABC):
     Attributes:
         sizes: The resolutions that its networks exist at.
         grows: Whether it can pass through several of them in one run.
+        own_keys: The config keys that it reads and some other method does not.
         translates: Whether it holds a trained Att2MFace generator, as the layer "source".
     """
 
     product = "generator"
     sizes: ClassVar[tuple[int, ...]] = RESOLUTIONS
     grows: ClassVar[bool] = False
+    own_keys: ClassVar[frozenset[str]] = frozenset()
     translates: ClassVar[bool] = False
     generator: nn.Module
     critic: nn.Module

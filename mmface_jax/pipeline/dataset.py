@@ -27,7 +27,8 @@ def require_source(config: Mapping[str, Any]) -> None:
     path = config["data"]["path"]
     if path != demo_data.PATH and not (path and remote.fetched(path).exists()):
         problem = f"There is no data at {path}." if path else "No data was given."
-        raise UserError(f"{problem} {config['data']['help']}")
+        cure = remote.PREPARE_FIRST if remote.is_url(path) else config["data"]["help"]
+        raise UserError(f"{problem} {cure}")
 
 
 def obtain(

@@ -53,6 +53,8 @@ def adopt(config: ConfigDict, model: ModelFile, overrides: Mapping[str, str]) ->
     if _is_source(config, model.config):
         _adopt_source(config, model, fixed)
     fixed["start_resolution"] = model.resolution
+    if not METHODS.get(fixed.get("method", config.method), Gan).grows:
+        fixed["resolution"] = model.resolution
     config.update({"resolution": max(config.resolution, model.resolution), **fixed})
     override(config, overrides)
     if changes := differences(fixed, {key: config[key] for key in fixed}):
@@ -69,13 +71,14 @@ def _is_source(config: Any, earlier: Mapping[str, Any]) -> bool:
 
 
 def _adopt_source(config: ConfigDict, model: ModelFile, fixed: dict[str, Any]) -> None:
-    if fixed.pop("method") != "att2mface" or model.alpha < 1 or model.config["learned_fade"]:
+    if (method := fixed.pop("method")) != "att2mface":
         raise UserError(
-            f"The {config.method} method needs an att2mface model whose last block has fully "
-            "faded in. Give --from one."
+            f"The {config.method} method needs an att2mface model, and this one is {method}. "
+            "Train one with --config=base or one of the paper's, such as celeba_hq."
         )
+    if model.alpha < 1 or model.config["learned_fade"]:
+        raise UserError(f"The {config.method} method needs a model that has fully faded in.")
     fixed.pop("translator_width", None)
-    fixed["resolution"] = model.resolution
     config.data.attributes = ",".join(model.domain.schema.attributes) or "none"
     config.data.age = bool(model.domain.schema.groups)
 

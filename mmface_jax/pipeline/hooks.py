@@ -45,7 +45,7 @@ def sample_grids(run: Run, data: Dataset, every: int) -> Hook:
             log.warning(
                 "Variety has collapsed at step %d: under equal conditions, different seeds differ "
                 "only %.0f%% as much as real faces do. If that lasts, go back with --from, and "
-                "lower label_weight or label_scale.",
+                "lower learning_rate or the labels' weight.",
                 step, 100 * spread,
             )  # fmt: skip
         return {"variety": spread}

@@ -13,11 +13,11 @@ from ml_collections import ConfigDict
 from mmface_jax import files, remote
 from mmface_jax.data.store import Dataset
 from mmface_jax.errors import UserError
-from mmface_jax.methods import METHODS
+from mmface_jax.methods import METHODS, Gan
 from mmface_jax.modelfile import ModelFile
 from mmface_jax.pipeline import continuity, dataset, demo_data, finetuning
 from mmface_jax.pipeline.config import load_config, override, stored_config
-from mmface_jax.pipeline.validation import validate
+from mmface_jax.pipeline.validation import require_effect, validate
 from mmface_jax.synthesis.facts import versions
 from mmface_jax.training import history
 from mmface_jax.training.run import Run
@@ -63,7 +63,10 @@ def opened(
         if not (run.exists or origin):
             raise UserError(f"There is no run in {run} to extend. Check --workdir.")
         settings["extensions"] = (*settings["extensions"], extend)
+    if not (METHODS.get(settings["method"], Gan).grows or "start_resolution" in overrides):
+        settings["start_resolution"] = settings["resolution"]
     validate(settings)
+    require_effect(overrides, settings["method"])
     if METHODS[settings["method"]].translates and not (model or origin or run.exists):
         raise UserError(
             f"The {settings['method']} method translates a trained model's faces. "

@@ -1,6 +1,6 @@
 """Refusing a config that cannot train, before any time is spent on it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mmface_jax.domain import RESOLUTIONS
@@ -78,3 +78,14 @@ def validate(config: Mapping[str, Any]) -> None:
         raise UserError("A run is extended by a positive number of steps, with --extend.")
     schedule.stages(config)
     Devices(config["batch_size"])
+
+
+def require_effect(keys: Iterable[str], name: str) -> None:
+    """Refuses to set a key that only other methods read."""
+    for key in keys:
+        readers = [other for other, method in METHODS.items() if key in method.own_keys]
+        if readers and name not in readers:
+            raise UserError(
+                f"The {name} method does not use {key}, which is for {', '.join(readers)}. "
+                "Leave it out."
+            )

@@ -5,6 +5,7 @@ Every host must make the same calls here, in the same order. With one host they 
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,12 +19,17 @@ from mmface_jax.errors import UserError
 from mmface_jax.training.devices import Devices
 
 _PATIENCE = 60  # Seconds for which a host that is leaving waits for the others.
+_BY_HAND = "Give --coordinator=ADDRESS:PORT, --hosts=N, and --host from 0 to N − 1."
 
 
 def join(
     coordinator: str | None = None, count: int | None = None, index: int | None = None
 ) -> None:
     """Connects the hosts. With no arguments, JAX asks Cloud TPU, Slurm, Open MPI or Kubernetes."""
+    if (coordinator, count, index) != (None, None, None) and not (
+        re.fullmatch(r".+:\d+", coordinator or "") and index in range(count or 0)
+    ):
+        raise UserError(f"The hosts are not fully named. {_BY_HAND}")
     runtime.configure()
     # Its SIGTERM handler would swallow the signal, and `Vote` does its work.
     jax.config.update("jax_enable_preemption_service", False)
@@ -36,10 +42,9 @@ def join(
             coordinator_bind_address=coordinator,
             shutdown_timeout_seconds=_PATIENCE,
         )
-    except (ValueError, IndexError) as error:
+    except ValueError:
         raise UserError(
-            f"The hosts cannot be joined: {error} Outside Cloud TPU, Slurm, Open MPI and "
-            "Kubernetes, give --coordinator=ADDRESS:PORT, --hosts and --host (from 0)."
+            f"This is no Cloud TPU, Slurm, Open MPI or Kubernetes job. {_BY_HAND}"
         ) from None
 
 

@@ -127,7 +127,8 @@ class Run:
     def exclusive(self) -> Iterator[None]:
         """Keeps other trainers out. The system drops the lock when its holder dies."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.folder / ".lock", blocking=False)
+        place = (self.mirror and self.mirror.on_disk) or self.folder
+        lock = filelock.FileLock(place / ".lock", blocking=False)
         try:
             lock.acquire()
         except filelock.Timeout:
@@ -136,8 +137,7 @@ class Run:
             ) from None
         with contextlib.ExitStack() as held:
             held.callback(lock.release)
-            if self.mirror:
-                self.mirror.claim()
-                held.callback(self.mirror.close)
-                held.callback(lambda: self.publish() if self.exists else None)
+            if mirror := self.mirror:
+                held.callback(mirror.close)
+                held.callback(lambda: mirror.push() if mirror.token else None)  # Not if refused.
             yield

@@ -23,6 +23,11 @@ class Att2MFace(Gan):
     """Di and Patel, "Multimodal Face Synthesis from Visual Attributes"."""
 
     grows = True
+    own_keys = frozenset({
+        "label_scale", "generator_norm", "critic_norm", "minibatch_deviation", "learned_fade",
+        "fade", "stage_weights", "loss", "penalty", "penalty_weight", "penalty_every",
+        "label_weight", "drift", "share_fakes",
+    })  # fmt: skip
     generator_type: type[Generator] = Generator
     critic_type: type[Critic] = Critic
 

@@ -17,6 +17,7 @@ class Dcgan(Gan):
     """Each term is a mean over the batch and the modalities."""
 
     sizes = SIZES
+    own_keys = frozenset({"label_weight"})
     generator_type: type[Generator] = Generator
     critic_type: type[Critic] = Critic
 

@@ -39,6 +39,7 @@ class StarGan(Gan):
     """Choi, Uh, Yoo and Ha, "StarGAN v2" (arXiv:1912.01865), after a frozen Att2MFace."""
 
     sizes = (8, 16, 32, 64, 128, 256)
+    own_keys = frozenset({"translator_width"})
     translates = True
 
     def __init__(self, *arguments: Any) -> None:

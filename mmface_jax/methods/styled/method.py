@@ -24,6 +24,9 @@ _AUGMENT_STREAM = 10
 
 class Styled(Att2MFace):
     generator_type, critic_type = networks.Generator, networks.Critic
+    own_keys = Att2MFace.own_keys - {"generator_norm", "critic_norm", "minibatch_deviation"} | {
+        "feature_weight", "steady_weight", "wide_boost", "augment",
+    }  # fmt: skip
     sizes = (8, 16, 32, 64, 128, 256)
 
     @property
