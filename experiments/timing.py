@@ -11,12 +11,20 @@ import numpy as np
 
 def median_seconds(work: Callable[[], Any], least: float) -> float:
     """After a warm-up, of three calls or as many as `least` seconds hold."""
-    work()
-    seconds: list[float] = []
-    while len(seconds) < 3 or sum(seconds) < least:
+
+    def timed() -> float:
         start = time.perf_counter()
         work()
-        seconds.append(time.perf_counter() - start)
+        return time.perf_counter() - start
+
+    # The first call compiles, and the next few grow the heap.
+    timed()
+    for _ in range(4):
+        if timed() > 4:
+            break
+    seconds: list[float] = []
+    while len(seconds) < 3 or sum(seconds) < least:
+        seconds.append(timed())
     return statistics.median(seconds)
 
 
