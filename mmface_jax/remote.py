@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import shutil
 import tempfile
 import uuid
@@ -167,5 +168,5 @@ def _is_visible(name: str) -> bool:
 
 def _checkpoint_of(name: str) -> str:
     """The checkpoint's folder that a file is in, with its last slash, or nothing."""
-    before, found, after = name.partition("checkpoints/")
-    return f"{before}{found}{after.partition('/')[0]}/" if found else ""
+    found = re.match(r"(encoders/[^/]+/)?checkpoints/\d+/", name)
+    return found[0] if found else ""

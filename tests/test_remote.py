@@ -67,6 +67,15 @@ def test_a_kill_at_any_point_of_an_upload_leaves_a_whole_run(stored, monkeypatch
     assert (seen[0], seen[-1]) == ([8, 12, 14, 16], [18])
 
 
+def test_an_upload_clears_half_a_checkpoint_and_leaves_the_users_files(stored):
+    paths = [stored / name for name in ("checkpoints/17/part", "old_checkpoints/3/mine")]
+    for path in paths:
+        path.parent.mkdir(parents=True)
+        path.touch()
+    Run.to_train(f"file://{stored}").publish()
+    assert [path.parent.exists() for path in paths] == [False, True]
+
+
 def test_an_earlier_writer_stops_once_a_later_one_has_begun(stored):
     first, second = (Run.to_train(f"file://{stored}") for _ in range(2))
     first.publish()

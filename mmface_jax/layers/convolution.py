@@ -62,7 +62,7 @@ def direct(x: jax.Array, kernel: jax.Array, padding: Any, stride: int = 1) -> ja
     """XLA's own convolution. `padding` is one number, or one for each side."""
     sides = [(int(side),) * 2 for side in np.broadcast_to(padding, 2)]
     if _is_for_cpu(x) and math.prod(kernel.shape[:2]) > math.prod(x.shape[1:3]):
-        # XLA would swap the operands, into a form that runs some 30 times slower.
+        # XLA would swap the operands, into a form that can run 100 times slower.
         x, sides = jax.lax.optimization_barrier(jnp.pad(x, [(0, 0), *sides, (0, 0)])), [(0, 0)] * 2
     layout = "NHWC", "HWIO", "NHWC"
     return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, sides, dimension_numbers=layout)
