@@ -32,6 +32,7 @@ from mmface_jax.layers.pretrained import read_weights
 from mmface_jax.pipeline import hooks
 from mmface_jax.training import history
 from mmface_jax.training.run import Run
+from mmface_jax.training.state import flatten
 from tests.builders import tiny_config
 
 RNG = np.random.default_rng(0)
@@ -290,7 +291,7 @@ def test_a_collapse_is_warned_about(finished, tmp_path, caplog):
     )
     state = grow(METHODS["att2mface"](run.config, run.domain, 8), 0, arrays)
     with caplog.at_level(logging.WARNING):
-        assert hooks.sample_grids(run, Dataset(finished / "data"), 1).look(state, None) == {
-            "variety": 0
-        }
+        assert hooks.sample_grids(run, Dataset(finished / "data"), 1).look(
+            flatten(state), None
+        ) == {"variety": 0}
     assert "collapsed" in caplog.text

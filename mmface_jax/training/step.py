@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from mmface_jax import runtime
@@ -103,5 +104,7 @@ def compile_step(
     )
     due = functools.cache(lambda phase: due_periods(method, phase))
     cycle = math.lcm(*due(0))
-    timing = jax.device_put(jax.tree.map(jnp.asarray, stage), devices.replicated)
+    # Hosts compare what they place, and would find a float64 unequal to its float32.
+    narrowed = jax.tree.map(lambda x: np.asarray(x, jnp.result_type(x)), stage)
+    timing = jax.device_put(narrowed, devices.replicated)
     return lambda state, batch, step: jitted(timing, state, batch, due(step % cycle))
