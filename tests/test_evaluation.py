@@ -32,7 +32,6 @@ from mmface_jax.layers.pretrained import read_weights
 from mmface_jax.pipeline import hooks
 from mmface_jax.training import history
 from mmface_jax.training.run import Run
-from mmface_jax.training.state import flatten
 from tests.builders import tiny_config
 
 RNG = np.random.default_rng(0)
@@ -281,17 +280,14 @@ def test_scoring_keeps_each_stages_best_checkpoint(need, toy, tmp_path, monkeypa
 
 def test_a_collapse_is_warned_about(finished, tmp_path, caplog):
     from mmface_jax.data.store import Dataset
-    from mmface_jax.methods import METHODS
-    from mmface_jax.training.state import grow
 
     run = Run(shutil.copytree(finished, tmp_path / "run"))
     arrays = run.checkpoints.restore(16)
     arrays["average.params.mlp.kernel"] = (
         arrays["average.params.mlp.kernel"] * (np.arange(16) >= 8)[:, None]
     )
-    state = grow(METHODS["att2mface"](run.config, run.domain, 8), 0, arrays)
     with caplog.at_level(logging.WARNING):
-        assert hooks.sample_grids(run, Dataset(finished / "data"), 1).look(
-            flatten(state), None
-        ) == {"variety": 0}
+        assert hooks.sample_grids(run, Dataset(finished / "data"), 1).look(arrays, None) == {
+            "variety": 0
+        }
     assert "collapsed" in caplog.text
