@@ -16,6 +16,7 @@ from mmface_jax import runtime
 from mmface_jax.evaluation.networks import inception, lpips
 from mmface_jax.faces import recognise
 from mmface_jax.layers.pretrained import read_weights
+from mmface_jax.methods.colour import as_colour
 
 
 def resize(images: jax.Array, size: int) -> jax.Array:
@@ -75,7 +76,7 @@ class InceptionChoice:
 
         def features(params: Any, images: jax.Array) -> Any:
             x = resize(images, self.size) / 127.5 - 1
-            return network.apply({"params": params}, jnp.broadcast_to(x, (*x.shape[:-1], 3)))
+            return network.apply({"params": params}, as_colour(x))
 
         params = read_weights(self.path, network, inception.EPSILON)
         return Extractor("Inception", features, params, cpu_batch=32)
