@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmface_jax import files, tables
+from mmface_jax.io import files, tables
 
 Rows = list[dict[str, str]]
 _LATEX = {

@@ -11,12 +11,12 @@ from mmface_jax.errors import Diverged, UserError
 
 if TYPE_CHECKING:
     from mmface_jax.evaluation.evaluate import evaluate
-    from mmface_jax.images import save_png
+    from mmface_jax.inference.editing import find_faces
+    from mmface_jax.inference.loading import load
+    from mmface_jax.inference.model import Model
+    from mmface_jax.io.images import save_png
     from mmface_jax.pipeline.config import load_config
     from mmface_jax.pipeline.training import train
-    from mmface_jax.synthesis.editing import find_faces
-    from mmface_jax.synthesis.loading import load
-    from mmface_jax.synthesis.model import Model
 
 __all__ = [
     "Diverged",
@@ -32,11 +32,11 @@ __all__ = [
 
 # Imported on first use, so that `mmface --help` does not wait for JAX.
 _HOMES = {
-    "Model": "synthesis.model",
+    "Model": "inference.model",
     "evaluate": "evaluation.evaluate",
-    "find_faces": "synthesis.editing",
-    "save_png": "images",
-    "load": "synthesis.loading",
+    "find_faces": "inference.editing",
+    "save_png": "io.images",
+    "load": "inference.loading",
     "load_config": "pipeline.config",
     "train": "pipeline.training",
 }

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from mmface_jax.methods.att2mface import Att2MFace
+from mmface_jax.runs.schedule import Stage
 from mmface_jax.training.devices import Devices
-from mmface_jax.training.schedule import Stage
 from mmface_jax.training.step import compile_step, train_step
 from tests.builders import random_batch, random_state, small_domain, tiny_config
 

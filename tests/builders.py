@@ -68,8 +68,8 @@ def random_batch(domain, size, count=4, seed=0):
 
 
 def small_domain():
-    from mmface_jax.conditions import AGE, Schema
-    from mmface_jax.domain import Domain, Modality
+    from mmface_jax.data.conditions import AGE, Schema
+    from mmface_jax.data.domain import Domain, Modality
 
     modalities = Modality("visible", 3), Modality("sketch", 1)
     return Domain(Schema(("Smiling", "Male"), (AGE,)), modalities)
@@ -93,8 +93,8 @@ def random_state(method, seed=0):
 
 
 def assert_same_ending(folder, reference):
-    from mmface_jax.training import history
-    from mmface_jax.training.run import Run
+    from mmface_jax.runs import history
+    from mmface_jax.runs.run import Run
 
     ours, theirs = (Run(f).checkpoints.restore(16) for f in (folder, reference))
     assert {k: v.tobytes() for k, v in ours.items()} == {k: v.tobytes() for k, v in theirs.items()}

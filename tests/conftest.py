@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mmface_jax.weights import MissingWeights
+from mmface_jax.io.weights import MissingWeights
 from tests import builders
 
 os.environ.update(JAX_PLATFORMS="cpu", HF_HUB_DISABLE_TELEMETRY="1")

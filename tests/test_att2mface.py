@@ -7,11 +7,11 @@ import optax
 import pytest
 
 import mmface_jax
-from mmface_jax.conditions import Schema
-from mmface_jax.domain import Domain, Modality
+from mmface_jax.data.conditions import Schema
+from mmface_jax.data.domain import Domain, Modality
 from mmface_jax.methods.att2mface import Att2MFace
 from mmface_jax.methods.noise import draw
-from mmface_jax.training.schedule import Stage
+from mmface_jax.runs.schedule import Stage
 from mmface_jax.training.state import flatten, grow, outline
 from mmface_jax.training.step import gradients, train_step
 from tests.builders import random_batch, random_state, small_domain, tiny_config

@@ -10,10 +10,10 @@ import pytest
 
 import mmface_jax
 from mmface_jax import UserError
-from mmface_jax.domain import Modality
+from mmface_jax.data.domain import Modality
 from mmface_jax.methods import METHODS
 from mmface_jax.methods.gan import real_images
-from mmface_jax.training.run import Run
+from mmface_jax.runs.run import Run
 from mmface_jax.training.state import outline
 from tests.builders import TINY, random_batch, random_state, small_domain, tiny_config
 

@@ -151,7 +151,7 @@ def test_a_config_alone_trains_into_the_default_workdir(mmface, toy, tmp_path, m
 
 def test_the_demo_needs_no_data_and_no_download(mmface, tmp_path, monkeypatch):
     monkeypatch.setattr("mmface_jax.pipeline.demo_data._COUNT", 64)
-    monkeypatch.setattr("mmface_jax.weights.Weights.path", lambda _: pytest.fail("A download."))
+    monkeypatch.setattr("mmface_jax.io.weights.Weights.path", lambda _: pytest.fail("A download."))
     flags = [f"--config.{key}={value}" for key, value in {**TINY, "resolution": 4}.items()]
     status, _, message = mmface("train", "--config=demo", f"--workdir={tmp_path}", *flags)
     assert (status, str(tmp_path / "samples") in message) == (0, True)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mmface_jax.conditions import AGE, UNKNOWN, LabelPool, Schema, age_group
+from mmface_jax.data.conditions import AGE, UNKNOWN, LabelPool, Schema, age_group
 from mmface_jax.errors import UserError
 
 SCHEMA = Schema(("Male", "Mouth_Open", "No_Beard"), (AGE,))

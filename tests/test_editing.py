@@ -14,8 +14,8 @@ from mmface_jax.data.sketch import sketch
 from mmface_jax.faces.align import TEMPLATE
 from mmface_jax.faces.detect import YUNET
 from mmface_jax.faces.recognise import SFACE
-from mmface_jax.synthesis import album, transfer
-from mmface_jax.synthesis.portrait import Portrait
+from mmface_jax.inference import batch_edit, transfer
+from mmface_jax.inference.portrait import Portrait
 from tests.builders import save, shade
 
 
@@ -158,7 +158,7 @@ def test_a_change_stays_within_its_frame_wherever_that_lies(seed):
 
 def test_inputs_of_one_name_get_different_stems(tmp_path):
     paths = [tmp_path / name for name in ("a.jpg", "A.png", "a-2.jpg", "b/a.jpg")]
-    assert len({stem.casefold() for stem in album._stems(paths).values()}) == 4
+    assert len({stem.casefold() for stem in batch_edit._stems(paths).values()}) == 4
 
 
 def test_like_varies_a_face_by_the_amount_and_can_be_repeated(mmface, tmp_path):

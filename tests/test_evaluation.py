@@ -11,9 +11,9 @@ import pytest
 import scipy.linalg
 
 import mmface_jax
-from mmface_jax import UserError, images
-from mmface_jax.conditions import AGE, Schema
-from mmface_jax.data.options import Options
+from mmface_jax import UserError
+from mmface_jax.config.data import Options
+from mmface_jax.data.conditions import AGE, Schema
 from mmface_jax.data.prepare import prepare
 from mmface_jax.data.sketch import sketch
 from mmface_jax.evaluation import (
@@ -28,10 +28,11 @@ from mmface_jax.evaluation import (
 )
 from mmface_jax.evaluation.networks import inception, lpips, resnet
 from mmface_jax.faces.recognise import SFACE
-from mmface_jax.layers.pretrained import read_weights
+from mmface_jax.io import images
+from mmface_jax.nn.pretrained import read_weights
 from mmface_jax.pipeline import hooks
-from mmface_jax.training import history
-from mmface_jax.training.run import Run
+from mmface_jax.runs import history
+from mmface_jax.runs.run import Run
 from tests.builders import tiny_config
 
 RNG = np.random.default_rng(0)

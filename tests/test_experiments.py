@@ -2,12 +2,12 @@
 
 import csv
 
-import att2mface_results
 import pytest
-import typeset
-from study import Study
 
 import mmface_jax
+from experiments import typeset
+from experiments.papers import att2mface_results
+from experiments.papers.study import Study
 from mmface_jax import UserError
 from tests.builders import TINY
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from mmface_jax import UserError
+from mmface_jax.config.data import Options
 from mmface_jax.data import summary
-from mmface_jax.data.options import Options
 from mmface_jax.data.prepare import prepare
 from mmface_jax.evaluation.features import identities
 from mmface_jax.faces import recognise

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mmface_jax
-from mmface_jax import files
 from mmface_jax.data.store import Dataset
+from mmface_jax.io import files
 
 
 @pytest.fixture(params=range(1, files.FORMAT + 1))

@@ -15,9 +15,9 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 import mmface_jax
 from mmface_jax.methods import METHODS
-from mmface_jax.training import history
-from mmface_jax.training.run import Run
-from mmface_jax.training.schedule import Stage
+from mmface_jax.runs import history
+from mmface_jax.runs.run import Run
+from mmface_jax.runs.schedule import Stage
 from mmface_jax.training.state import outline
 from mmface_jax.training.step import due_periods, train_step
 from tests.builders import TINY, random_batch, small_domain

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmface_jax import UserError, images
+from mmface_jax import UserError
 from mmface_jax.data.sketch import sketch
+from mmface_jax.io import images
 
 PICTURE = np.zeros((16, 32, 3), np.uint8)
 PICTURE[:, :16] = 255, 0, 0

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mmface_jax import runtime
-from mmface_jax.layers import convolution, spectral, winograd
-from mmface_jax.layers.activation import Activate
-from mmface_jax.layers.depthwise import depthwise
-from mmface_jax.layers.deviation import append_deviation
-from mmface_jax.layers.resampling import downsample, upsample
+from mmface_jax.nn import convolution, runtime
+from mmface_jax.nn.activation import Activate
+from mmface_jax.nn.cpu import spectral, winograd
+from mmface_jax.nn.cpu.depthwise import depthwise
+from mmface_jax.nn.deviation import append_deviation
+from mmface_jax.nn.resampling import downsample, upsample
 
 
 def normal(*shape):

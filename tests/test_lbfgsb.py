@@ -5,7 +5,7 @@ import optax
 import pytest
 import scipy.optimize
 
-from mmface_jax import lbfgsb
+from mmface_jax.optim import lbfgsb
 
 
 @pytest.fixture

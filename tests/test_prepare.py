@@ -9,9 +9,9 @@ import openpyxl
 import pytest
 
 from mmface_jax import UserError
-from mmface_jax.conditions import UNKNOWN
+from mmface_jax.config.data import Options
 from mmface_jax.data import summary
-from mmface_jax.data.options import Options
+from mmface_jax.data.conditions import UNKNOWN
 from mmface_jax.data.prepare import has_changed, prepare
 from tests import layouts
 from tests.builders import save, shade

@@ -6,8 +6,9 @@ import tempfile
 import pytest
 
 import mmface_jax
-from mmface_jax import UserError, remote
-from mmface_jax.training.run import Run
+from mmface_jax import UserError
+from mmface_jax.io import buckets
+from mmface_jax.runs.run import Run
 from tests.builders import assert_same_ending, tiny_config
 
 
@@ -39,7 +40,7 @@ def test_commands_read_a_run_in_a_bucket(stored, finished, tmp_path, mmface):
 
 
 def test_a_kill_at_any_point_of_an_upload_leaves_a_whole_run(stored, monkeypatch):
-    mirror = remote.Mirror(f"file://{stored}")
+    mirror = buckets.Mirror(f"file://{stored}")
     mirror.pull()
     checkpoints = mirror.folder / "checkpoints"
     sizes = sorted(
@@ -60,7 +61,7 @@ def test_a_kill_at_any_point_of_an_upload_leaves_a_whole_run(stored, monkeypatch
 
         return watch
 
-    monkeypatch.setattr(remote, "_each", lambda action, names: list(map(action, names)))
+    monkeypatch.setattr(buckets, "_each", lambda action, names: list(map(action, names)))
     monkeypatch.setattr(mirror, "_send", watched(mirror._send))
     monkeypatch.setattr(mirror._store, "rm_file", watched(mirror._store.rm_file))
     mirror.push()

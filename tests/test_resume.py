@@ -9,8 +9,8 @@ import pytest
 
 import mmface_jax
 from mmface_jax import Diverged, UserError
-from mmface_jax.training import history
-from mmface_jax.training.run import Run
+from mmface_jax.runs import history
+from mmface_jax.runs.run import Run
 from tests.builders import assert_same_ending, save, shade, tiny_config
 
 

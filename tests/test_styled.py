@@ -10,17 +10,17 @@ import pytest
 
 import mmface_jax
 from mmface_jax import UserError
-from mmface_jax.conditions import AGE, Schema
-from mmface_jax.data.options import Options
+from mmface_jax.config.data import Options
+from mmface_jax.data.conditions import AGE, Schema
 from mmface_jax.data.prepare import prepare
 from mmface_jax.data.sampler import Sampler
-from mmface_jax.layers import augment
-from mmface_jax.layers.pretrained import read_weights
 from mmface_jax.methods import AgeCGan, Styled
 from mmface_jax.methods.styled import feature_critic
+from mmface_jax.nn import augment
+from mmface_jax.nn.pretrained import read_weights
 from mmface_jax.pipeline import encoding
-from mmface_jax.training import schedule
-from mmface_jax.training.run import Run
+from mmface_jax.runs import schedule
+from mmface_jax.runs.run import Run
 from mmface_jax.training.state import flatten, grow
 from mmface_jax.training.step import train_step
 from tests.builders import (
@@ -155,7 +155,7 @@ def whole(toy, tmp_path_factory):
 
 
 def test_one_command_leaves_an_encoder_that_has_learned_and_is_exported(whole, tmp_path):
-    records = mmface_jax.training.history.read(whole / "encoders/4_on_1200_pairs/metrics.jsonl")
+    records = mmface_jax.runs.history.read(whole / "encoders/4_on_1200_pairs/metrics.jsonl")
     assert records[-1]["encoder_latent"] < 0.9  # Guessing scores 1.
     assert records[-1]["encoder_labels"] < records[0]["encoder_labels"]
     model = mmface_jax.load(whole)

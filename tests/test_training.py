@@ -11,10 +11,10 @@ import pytest
 
 import mmface_jax
 from mmface_jax import UserError
-from mmface_jax.data.options import Options
+from mmface_jax.config.data import Options
 from mmface_jax.data.prepare import prepare
 from mmface_jax.data.sampler import Sampler
-from mmface_jax.training import history, schedule
+from mmface_jax.runs import history, schedule
 from mmface_jax.training.devices import Devices
 from mmface_jax.training.stopping import stop_requests
 from tests.builders import save, shade, tiny_config

@@ -46,8 +46,8 @@ def _given(request: Namespace, *keys: str) -> dict[str, Any]:
 
 
 def prepare(request: Namespace) -> Result:
+    from mmface_jax.config.data import Options
     from mmface_jax.data import prepare, summary
-    from mmface_jax.data.options import Options
 
     options = Options(request.source, **_pick(request, "attributes", *_SOURCE_FLAGS))
     dataset = prepare.prepare(options, request.resolution, request.out, request.force)
@@ -57,7 +57,7 @@ def prepare(request: Namespace) -> Result:
 
 
 def generate(request: Namespace) -> Result:
-    from mmface_jax.synthesis.gallery import write_faces
+    from mmface_jax.inference.outputs import write_faces
 
     model = mmface_jax.load(request.model)
     if request.like is None and request.amount is not None:
@@ -74,7 +74,7 @@ def generate(request: Namespace) -> Result:
 
 
 def interpolate(request: Namespace) -> Result:
-    from mmface_jax import files, images
+    from mmface_jax.io import files, images
 
     suffix = request.out.suffix.lower()
     if suffix not in (".gif", ".png"):
@@ -93,22 +93,24 @@ def interpolate(request: Namespace) -> Result:
 
 
 def age(request: Namespace) -> Result:
-    from mmface_jax.synthesis import album
+    from mmface_jax.inference import batch_edit
 
     options = _given(request, "to", "current_age", "face", "aligned", "method")
     model = mmface_jax.load(request.model)
     return _album(
-        request, album.write_aged(model, request.pictures, request.out, request.force, **options)
+        request,
+        batch_edit.write_aged(model, request.pictures, request.out, request.force, **options),
     )
 
 
 def edit(request: Namespace) -> Result:
-    from mmface_jax.synthesis import album
+    from mmface_jax.inference import batch_edit
 
     options = _given(request, "attributes", "age", "modality", "current_age", "face", "aligned")
     model = mmface_jax.load(request.model)
     return _album(
-        request, album.write_edited(model, request.pictures, request.out, request.force, **options)
+        request,
+        batch_edit.write_edited(model, request.pictures, request.out, request.force, **options),
     )
 
 
@@ -148,7 +150,7 @@ def export(request: Namespace) -> Result:
 
 
 def info(request: Namespace) -> Result:
-    from mmface_jax.synthesis.facts import describe
+    from mmface_jax.runs.info import describe
 
     def plain(value: Any) -> str:
         if isinstance(value, dict):

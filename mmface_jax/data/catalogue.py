@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmface_jax.conditions import Schema, fold
+from mmface_jax.config.data import Options
+from mmface_jax.config.names import fold, listed
+from mmface_jax.data.conditions import Schema
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.labels import read_labels
-from mmface_jax.data.options import Options, listed
 from mmface_jax.data.sources.listing import IDENTITY, SPLITS, Listing, folder_split, person
 from mmface_jax.data.tree import without_suffix
 from mmface_jax.errors import UserError
-from mmface_jax.tables import Table
+from mmface_jax.io.tables import Table
 
 VISIBLE = "visible"
 _EYES = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y")

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from mmface_jax import images
 from mmface_jax.data import pixels, store, workers
 from mmface_jax.data.catalogue import Entry
+from mmface_jax.data.domain import Modality, Window
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.framing import Framing
 from mmface_jax.data.sketch import sketch
-from mmface_jax.domain import Modality, Window
 from mmface_jax.errors import UserError
+from mmface_jax.io import images
 
 SKETCH = "sketch"
 

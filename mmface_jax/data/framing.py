@@ -14,7 +14,7 @@ from mmface_jax.data.sources.listing import Listing
 from mmface_jax.errors import UserError
 from mmface_jax.faces.align import TEMPLATE, align, centre_square, eyes_in
 from mmface_jax.faces.detect import Detector
-from mmface_jax.weights import MissingWeights
+from mmface_jax.io.weights import MissingWeights
 
 _SAMPLE = 48
 # As fractions of the side: how far aligned eyes stray, and how far apart they are at least.

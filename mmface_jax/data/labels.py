@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mmface_jax.conditions import AGE, UNKNOWN, Schema, age_group, fold
+from mmface_jax.config.data import Options
+from mmface_jax.config.names import fold
+from mmface_jax.data.conditions import AGE, UNKNOWN, Schema, age_group
 from mmface_jax.data.findings import Findings
-from mmface_jax.data.options import Options
 from mmface_jax.errors import UserError
-from mmface_jax.tables import Table
+from mmface_jax.io.tables import Table
 
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"}
 _YES = {"1", "yes", "y", "true", "t", "wahr", "vrai", "verdadero"}

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mmface_jax import images
-from mmface_jax.domain import Window
+from mmface_jax.data.domain import Window
 from mmface_jax.errors import UserError
+from mmface_jax.io import images
 
 _TAILS = (0.1, 99.9)  # Percentiles, so that dead and hot pixels do not set the contrast.
 

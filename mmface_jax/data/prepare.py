@@ -4,20 +4,20 @@ import dataclasses
 import hashlib
 from pathlib import Path
 
-from mmface_jax import files
+from mmface_jax.config.data import Options
 from mmface_jax.data import store, summary
 from mmface_jax.data.catalogue import catalogue
 from mmface_jax.data.conversion import SKETCH, Conversion
+from mmface_jax.data.domain import RESOLUTIONS, Domain, Modality
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.framing import Framer
 from mmface_jax.data.labels import varying
-from mmface_jax.data.options import Options
 from mmface_jax.data.sources import read_source
 from mmface_jax.data.sources.folder import with_its_splits
 from mmface_jax.data.sources.listing import Request
 from mmface_jax.data.tree import Tree
-from mmface_jax.domain import RESOLUTIONS, Domain, Modality
 from mmface_jax.errors import UserError
+from mmface_jax.io import files
 
 
 def is_prepared(path: Path) -> bool:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mmface_jax.conditions import UNKNOWN, LabelPool
 from mmface_jax.data.batch import Batch
+from mmface_jax.data.conditions import UNKNOWN, LabelPool
 from mmface_jax.data.store import Dataset
 
 _RAREST = 10

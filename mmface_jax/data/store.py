@@ -12,10 +12,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mmface_jax import files
-from mmface_jax.conditions import LabelPool, Schema, fold
-from mmface_jax.domain import RESOLUTIONS, Domain, Modality
+from mmface_jax.config.names import fold
+from mmface_jax.data.conditions import LabelPool, Schema
+from mmface_jax.data.domain import RESOLUTIONS, Domain, Modality
 from mmface_jax.errors import UserError
+from mmface_jax.io import files
 
 MANIFEST = "prepared.json"
 _OWN_FILES = re.compile(

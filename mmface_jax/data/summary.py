@@ -7,10 +7,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mmface_jax import files, images, tables
-from mmface_jax.conditions import UNKNOWN
+from mmface_jax.data.conditions import UNKNOWN
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.store import Dataset, Part
+from mmface_jax.io import files, images, tables
 
 _SHOWN, _AVERAGED = 11, 512
 

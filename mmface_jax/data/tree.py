@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from mmface_jax import images
-from mmface_jax.archives import check_archive
 from mmface_jax.errors import UserError
+from mmface_jax.io import images
+from mmface_jax.io.archives import check_archive
 
 # A run or prepared data kept inside its source is not part of that source.
 _OUR_FOLDERS = {"run.json", "prepared.json"}

@@ -4,8 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from mmface_jax import files, runtime
-from mmface_jax.data.options import listed
+from mmface_jax.config.names import listed
 from mmface_jax.data.prepare import is_prepared
 from mmface_jax.data.sources.folder import split_of, with_its_splits
 from mmface_jax.errors import UserError
@@ -16,10 +15,12 @@ from mmface_jax.evaluation.networks import inception as inception_v3
 from mmface_jax.evaluation.networks import lpips, resnet
 from mmface_jax.evaluation.reference import real_faces
 from mmface_jax.faces.recognise import SFACE
-from mmface_jax.synthesis.loading import load
-from mmface_jax.synthesis.model import MAX_FACES, Model
-from mmface_jax.training.run import Run
-from mmface_jax.weights import MissingWeights
+from mmface_jax.inference.loading import load
+from mmface_jax.inference.model import MAX_FACES, Model
+from mmface_jax.io import files
+from mmface_jax.io.weights import MissingWeights
+from mmface_jax.nn import runtime
+from mmface_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 

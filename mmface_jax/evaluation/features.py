@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from mmface_jax import runtime
 from mmface_jax.evaluation.networks import inception, lpips
 from mmface_jax.faces import recognise
-from mmface_jax.layers.pretrained import read_weights
 from mmface_jax.methods.colour import as_colour
+from mmface_jax.nn import runtime
+from mmface_jax.nn.pretrained import read_weights
 
 
 def resize(images: jax.Array, size: int) -> jax.Array:

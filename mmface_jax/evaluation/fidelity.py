@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from mmface_jax.conditions import UNKNOWN, Schema
+from mmface_jax.data.conditions import UNKNOWN, Schema
 
 
 def accuracies(

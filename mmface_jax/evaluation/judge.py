@@ -13,20 +13,20 @@ import optax
 import safetensors.numpy
 from flax import traverse_util
 
-from mmface_jax import runtime
-from mmface_jax.conditions import Schema
 from mmface_jax.data.batch import Batch
+from mmface_jax.data.conditions import Schema
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
 from mmface_jax.evaluation.features import Extractor, resize
 from mmface_jax.evaluation.networks import resnet
-from mmface_jax.layers.pretrained import read_weights
 from mmface_jax.methods.base import Loss, Networks, Outcome, Update
 from mmface_jax.methods.labels import label_loss
-from mmface_jax.modelfile import write_arrays
+from mmface_jax.nn import runtime
+from mmface_jax.nn.pretrained import read_weights
+from mmface_jax.runs.modelfile import write_arrays
+from mmface_jax.runs.run import Run
+from mmface_jax.runs.schedule import one_stage
 from mmface_jax.training.loop import Job, Trainer
-from mmface_jax.training.run import Run
-from mmface_jax.training.schedule import one_stage
 
 log = logging.getLogger(__name__)
 

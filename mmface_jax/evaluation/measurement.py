@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from mmface_jax import runtime
 from mmface_jax.data.store import Dataset, Part
 from mmface_jax.evaluation import consistency, distances, features, fidelity, reference, variety
 from mmface_jax.evaluation.judge import trained_judge
 from mmface_jax.faces.align import TEMPLATE
 from mmface_jax.faces.recognise import SAME_PERSON
-from mmface_jax.synthesis.model import Model, Pictures
+from mmface_jax.inference.model import Model, Pictures
+from mmface_jax.nn import runtime
 
 log = logging.getLogger(__name__)
 

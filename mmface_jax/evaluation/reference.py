@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from mmface_jax import remote, runtime
-from mmface_jax.conditions import Schema
+from mmface_jax.config.data import Options
 from mmface_jax.data import prepare, summary
-from mmface_jax.data.options import Options
+from mmface_jax.data.conditions import Schema
 from mmface_jax.data.store import Dataset, Part
 from mmface_jax.errors import UserError
 from mmface_jax.evaluation.features import Extractor, InceptionChoice
-from mmface_jax.synthesis.model import Model
+from mmface_jax.inference.model import Model
+from mmface_jax.io import buckets
+from mmface_jax.nn import runtime
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ def real_faces(model: Model, path: str, labelled: bool, **source: Any) -> Iterat
     domain = model.file.domain
     schema = domain.schema if labelled else None
     with tempfile.TemporaryDirectory() as scratch:
-        folder = remote.fetched(path)
+        folder = buckets.fetched(path)
         if not prepare.is_prepared(folder):
             options = Options(
                 path,

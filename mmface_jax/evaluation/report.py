@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmface_jax import images
 from mmface_jax.evaluation import page
 from mmface_jax.evaluation.measurement import Figures, Measurement
+from mmface_jax.io import images
 
 
 class _Section(NamedTuple):

@@ -1,9 +1,9 @@
 """A run's `report.html`: its curves and its sample grids, and no real face."""
 
-from mmface_jax import files
 from mmface_jax.evaluation import page
-from mmface_jax.training import history
-from mmface_jax.training.run import Run
+from mmface_jax.io import files
+from mmface_jax.runs import history
+from mmface_jax.runs.run import Run
 
 _CHARTS = {
     "Critic": "critic_",

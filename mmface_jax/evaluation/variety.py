@@ -4,7 +4,7 @@ import numpy as np
 
 from mmface_jax.data.store import Part, resize
 from mmface_jax.evaluation.distances import squared_distances
-from mmface_jax.synthesis.model import Model, Pictures
+from mmface_jax.inference.model import Model, Pictures
 
 COMPARED_SIZE = 32
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from mmface_jax.errors import UserError
 from mmface_jax.faces.align import TEMPLATE, align, similarity
-from mmface_jax.images import as_rgb
-from mmface_jax.weights import Weights
+from mmface_jax.io.images import as_rgb
+from mmface_jax.io.weights import Weights
 
 YUNET = Weights(
     "opencv/face_detection_yunet",

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mmface_jax.errors import UserError
-from mmface_jax.layers.convolution import convolve
-from mmface_jax.layers.depthwise import depthwise
+from mmface_jax.nn.convolution import convolve
+from mmface_jax.nn.cpu.depthwise import depthwise
 
 
 def _dequantise(values: Any, scale: Any, zero: Any, axis: int, block_size: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mmface_jax.faces.align import similarity
 from mmface_jax.faces.onnx_graph import Graph
-from mmface_jax.weights import Weights
+from mmface_jax.io.weights import Weights
 
 SFACE = Weights(
     "opencv/face_recognition_sface",

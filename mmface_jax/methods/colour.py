@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from mmface_jax.domain import Modality
+from mmface_jax.data.domain import Modality
 
 
 def as_colour(images: jax.Array) -> jax.Array:

@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import optax
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.domain import Modality
-from mmface_jax.layers import augment
-from mmface_jax.layers.activation import Activate
-from mmface_jax.layers.equalised import Conv, Dense, Down
-from mmface_jax.layers.resampling import fold_pixels
+from mmface_jax.data.domain import Modality
 from mmface_jax.methods.base import Loss, Networks, Outcome, Update
 from mmface_jax.methods.gan import Gan, real_images
 from mmface_jax.methods.labels import label_loss
 from mmface_jax.methods.noise import draw
+from mmface_jax.nn import augment
+from mmface_jax.nn.activation import Activate
+from mmface_jax.nn.equalised import Conv, Dense, Down
+from mmface_jax.nn.resampling import fold_pixels
 
 _CHANNELS = {2: 16, 4: 192, 8: 128, 16: 48, 32: 24, 64: 16, 128: 16}
 _HIDDEN = 256

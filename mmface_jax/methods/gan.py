@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.domain import RESOLUTIONS, Domain
+from mmface_jax.data.domain import RESOLUTIONS, Domain
 from mmface_jax.methods.base import Images, Networks, Update
 from mmface_jax.methods.noise import draw
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mmface_jax.conditions import UNKNOWN, Schema
+from mmface_jax.data.conditions import UNKNOWN, Schema
 
 
 def label_loss(schema: Schema, logits: jax.Array, labels: jax.Array) -> jax.Array:

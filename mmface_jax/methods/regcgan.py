@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.layers.activation import leaky_relu
 from mmface_jax.methods.base import Images, Networks
 from mmface_jax.methods.colour import as_colour, as_modality
 from mmface_jax.methods.dcgan import Dcgan, networks
 from mmface_jax.methods.dcgan.networks import Judgement, Strided, interleave, with_planes
+from mmface_jax.nn.activation import leaky_relu
 
 
 def _modality_labels(rows: int, modalities: int) -> jax.Array:

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmface_jax import remote
+from mmface_jax.data.domain import Domain
 from mmface_jax.data.prepare import is_prepared
 from mmface_jax.data.store import Dataset
-from mmface_jax.domain import Domain
 from mmface_jax.errors import UserError
+from mmface_jax.io import buckets
 from mmface_jax.methods import METHODS
 from mmface_jax.pipeline.config import differences, flat, stored_config
-from mmface_jax.training import schedule
-from mmface_jax.training.run import Run, split_step
+from mmface_jax.runs import schedule
+from mmface_jax.runs.run import Run, split_step
 from mmface_jax.training.state import flatten, outline
 
 # These do not affect the weights. The data keys are judged by the data that they lead to.
@@ -63,7 +63,7 @@ def inherit(
     labels, data["labels"] = Path(before["labels"]), before["labels"]
     if data["path"] == before["path"]:
         return
-    if is_prepared(remote.fetched(data["path"])):
+    if is_prepared(buckets.fetched(data["path"])):
         data["labels"] = ""
     elif labels.is_relative_to(before["path"]):  # A table inside the data moves with it.
         data["labels"] = str(data["path"] / labels.relative_to(before["path"]))

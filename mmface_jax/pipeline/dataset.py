@@ -9,25 +9,26 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from mmface_jax import files, remote
-from mmface_jax.conditions import Schema
+from mmface_jax.config.data import Options
+from mmface_jax.config.names import listed
 from mmface_jax.data import prepare, store, summary
-from mmface_jax.data.options import Options, listed
+from mmface_jax.data.conditions import Schema
+from mmface_jax.data.domain import Domain
 from mmface_jax.data.store import Dataset
-from mmface_jax.domain import Domain
 from mmface_jax.errors import UserError
+from mmface_jax.inference.loading import load
+from mmface_jax.io import buckets, files
 from mmface_jax.pipeline import demo_data
-from mmface_jax.synthesis.loading import load
-from mmface_jax.training.run import Run
+from mmface_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
 
 def require_source(config: Mapping[str, Any]) -> None:
     path = config["data"]["path"]
-    if path != demo_data.PATH and not (path and remote.fetched(path).exists()):
+    if path != demo_data.PATH and not (path and buckets.fetched(path).exists()):
         problem = f"There is no data at {path}." if path else "No data was given."
-        cure = remote.PREPARE_FIRST if remote.is_url(path) else config["data"]["help"]
+        cure = buckets.PREPARE_FIRST if buckets.is_url(path) else config["data"]["help"]
         raise UserError(f"{problem} {cure}")
 
 
@@ -48,9 +49,9 @@ def obtain(
     if options.path == demo_data.PATH:
         options = dataclasses.replace(options, path=str(demo_data.write(workdir / "demo_faces")))
         like = load().file.domain  # Its framing is known, so no detector is fetched.
-    folder = remote.fetched(options.path)
-    if remote.is_url(options.path) and not prepare.is_prepared(folder):
-        raise UserError(f"There is no prepared data at {options.path}. {remote.PREPARE_FIRST}")
+    folder = buckets.fetched(options.path)
+    if buckets.is_url(options.path) and not prepare.is_prepared(folder):
+        raise UserError(f"There is no prepared data at {options.path}. {buckets.PREPARE_FIRST}")
     if prepare.is_prepared(folder):
         dataset = _narrowed(Dataset(folder), options, config["resolution"])
         accept(dataset)
@@ -85,7 +86,7 @@ def directions(data: Dataset, run: Run, config: Mapping[str, Any]) -> dict[str, 
 
 
 def follow(given: Mapping[str, Any]) -> Dataset:
-    folder = remote.fetched(given["path"])
+    folder = buckets.fetched(given["path"])
     if prepare.is_prepared(folder):
         data = Dataset(folder, Schema.from_json(given["schema"]), given["modalities"])
         if data.fingerprint() == given["fingerprint"]:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from mmface_jax import files, images, tables
-from mmface_jax.synthesis.loading import load
+from mmface_jax.inference.loading import load
+from mmface_jax.io import files, images, tables
 
 PATH = "bundled:"
 """The value of `data.path` that asks for it."""

@@ -10,14 +10,14 @@ from flax import traverse_util
 
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
+from mmface_jax.inference.loading import from_state
 from mmface_jax.methods import METHODS
 from mmface_jax.methods.encoder import EncoderTraining
-from mmface_jax.modelfile import write_arrays
-from mmface_jax.synthesis.loading import from_state
+from mmface_jax.runs.modelfile import write_arrays
+from mmface_jax.runs.run import Run
+from mmface_jax.runs.schedule import one_stage
 from mmface_jax.training import hosts
 from mmface_jax.training.loop import Job, Trainer
-from mmface_jax.training.run import Run
-from mmface_jax.training.schedule import one_stage
 
 log = logging.getLogger(__name__)
 

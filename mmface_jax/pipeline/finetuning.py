@@ -9,15 +9,16 @@ import numpy as np
 from flax import traverse_util
 from ml_collections import ConfigDict
 
-from mmface_jax import modelfile
-from mmface_jax.conditions import Schema, fold
+from mmface_jax.config.names import fold
+from mmface_jax.data.conditions import Schema
 from mmface_jax.errors import UserError
+from mmface_jax.inference.loading import load, located
 from mmface_jax.methods import METHODS, Gan
 from mmface_jax.methods.base import Networks
-from mmface_jax.modelfile import ModelFile
 from mmface_jax.pipeline.config import differences, override
-from mmface_jax.synthesis.loading import load, located
-from mmface_jax.training.run import Run
+from mmface_jax.runs import modelfile
+from mmface_jax.runs.modelfile import ModelFile
+from mmface_jax.runs.run import Run
 from mmface_jax.training.state import outline
 
 FOLDER = "start"

@@ -9,17 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from mmface_jax import images
 from mmface_jax.data.store import Dataset
 from mmface_jax.evaluation import distances, reference, variety
 from mmface_jax.evaluation.features import InceptionChoice
 from mmface_jax.evaluation.run_report import write_run_report
-from mmface_jax.synthesis.loading import from_state
+from mmface_jax.inference.loading import from_state
+from mmface_jax.io import images
+from mmface_jax.io.weights import MissingWeights
+from mmface_jax.runs.run import Run
+from mmface_jax.runs.schedule import Stage
 from mmface_jax.training.loop import Hook
-from mmface_jax.training.run import Run
-from mmface_jax.training.schedule import Stage
 from mmface_jax.training.state import Arrays
-from mmface_jax.weights import MissingWeights
 
 log = logging.getLogger(__name__)
 

@@ -10,17 +10,17 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from mmface_jax import files, remote
 from mmface_jax.data.store import Dataset
 from mmface_jax.errors import UserError
+from mmface_jax.io import buckets, files
 from mmface_jax.methods import METHODS, Gan
-from mmface_jax.modelfile import ModelFile
 from mmface_jax.pipeline import continuity, dataset, demo_data, finetuning
 from mmface_jax.pipeline.config import load_config, override, stored_config
 from mmface_jax.pipeline.validation import require_effect, validate
-from mmface_jax.synthesis.facts import versions
-from mmface_jax.training import history
-from mmface_jax.training.run import Run
+from mmface_jax.runs import history
+from mmface_jax.runs.info import versions
+from mmface_jax.runs.modelfile import ModelFile
+from mmface_jax.runs.run import Run
 
 # What a start that was killed before it became a run can leave behind.
 _LEFTOVERS = {
@@ -113,7 +113,7 @@ def _resolve(
     settings = chosen.to_dict()
     data = settings["data"]
     labels_given = "data.labels" in overrides or (config is not None and bool(data["labels"]))
-    if data["path"] not in ("", demo_data.PATH) and not remote.is_url(data["path"]):
+    if data["path"] not in ("", demo_data.PATH) and not buckets.is_url(data["path"]):
         # A resume may well run from another folder.
         data["path"] = str(Path(data["path"]).expanduser().absolute())
     if Path(data["labels"]).expanduser().is_file():

@@ -10,18 +10,19 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from mmface_jax import remote, runtime
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
 from mmface_jax.errors import Diverged
 from mmface_jax.evaluation.run_report import write_run_report
+from mmface_jax.io import buckets
 from mmface_jax.methods import METHODS
+from mmface_jax.nn import runtime
 from mmface_jax.pipeline import dataset, finetuning, hooks, opening
 from mmface_jax.pipeline.encoding import train_encoder
+from mmface_jax.runs.run import Run
 from mmface_jax.training import hosts
 from mmface_jax.training.devices import compute_dtype
 from mmface_jax.training.loop import Job, Trainer
-from mmface_jax.training.run import Run
 from mmface_jax.training.state import TrainState
 from mmface_jax.training.stopping import stop_requests
 
@@ -54,7 +55,7 @@ def train(
     started = time.monotonic()
     runtime.configure()
     with contextlib.ExitStack() as held:
-        held.callback(remote.forget)
+        held.callback(buckets.forget)
         own, brief = None, None
         with hosts.together():
             if hosts.leads():

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mmface_jax.domain import RESOLUTIONS
+from mmface_jax.data.domain import RESOLUTIONS
 from mmface_jax.errors import UserError
-from mmface_jax.layers.activation import NORMALISATIONS
 from mmface_jax.methods import METHODS
 from mmface_jax.methods.att2mface.losses import ADVERSARIAL
+from mmface_jax.nn.activation import NORMALISATIONS
 from mmface_jax.pipeline.config import flat
-from mmface_jax.training import schedule
+from mmface_jax.runs import schedule
 from mmface_jax.training.devices import Devices
 
 _CHOICES: dict[str, tuple[Any, ...]] = {

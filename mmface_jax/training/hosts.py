@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
-from mmface_jax import runtime
 from mmface_jax.errors import UserError
+from mmface_jax.nn import runtime
 from mmface_jax.training.devices import Devices
 
 _PATIENCE = 60  # Seconds for which a host that is leaving waits for the others.

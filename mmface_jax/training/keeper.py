@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from mmface_jax.training import history, schedule
-from mmface_jax.training.run import Run
+from mmface_jax.runs import history, schedule
+from mmface_jax.runs.run import Run
 from mmface_jax.training.state import Arrays
 
 

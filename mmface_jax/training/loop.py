@@ -13,13 +13,14 @@ from tqdm import tqdm
 from mmface_jax.data.batch import Batch
 from mmface_jax.errors import Diverged
 from mmface_jax.methods.base import Method, Networks
-from mmface_jax.training import hosts, schedule
+from mmface_jax.runs import schedule
+from mmface_jax.runs.run import Run
+from mmface_jax.runs.schedule import Stage
+from mmface_jax.training import hosts
 from mmface_jax.training.devices import Devices
 from mmface_jax.training.keeper import Keeper
 from mmface_jax.training.meter import Meter
 from mmface_jax.training.prefetch import prefetch
-from mmface_jax.training.run import Run
-from mmface_jax.training.schedule import Stage
 from mmface_jax.training.state import Arrays, TrainState, flatten, grow, outline, starting_arrays
 from mmface_jax.training.step import compile_step
 

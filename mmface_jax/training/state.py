@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mmface_jax import runtime
 from mmface_jax.methods.base import Method, Networks, Variables
+from mmface_jax.nn import runtime
 
 Arrays = dict[str, np.ndarray]
 """A state on the host, by the names that `flatten` gives."""

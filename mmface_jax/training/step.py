@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from mmface_jax import runtime
 from mmface_jax.data.batch import Batch
 from mmface_jax.methods.base import Loss, Method, Networks, Outcome, Update, Variables
+from mmface_jax.nn import runtime
+from mmface_jax.runs.schedule import Stage
 from mmface_jax.training.devices import Devices
-from mmface_jax.training.schedule import Stage
 from mmface_jax.training.state import TrainState
 
 Terms = dict[str, jax.Array]

@@ -1,12 +1,12 @@
 """CelebA and CelebA-HQ (Liu et al., 2015; Karras et al., 2018)."""
 
-from mmface_jax import tables
 from mmface_jax.data.sources import folder
 from mmface_jax.data.sources.listing import FILE, Listing, Request
 from mmface_jax.data.sources.matching import join
 from mmface_jax.data.tree import Tree, basename, without_suffix
 from mmface_jax.errors import UserError
-from mmface_jax.tables import Table
+from mmface_jax.io import tables
+from mmface_jax.io.tables import Table
 
 HQ_LIST = "celebamask-hq-attribute-anno.txt"
 LISTS = ("list_attr_celeba.txt", "list_attr_celeba.csv")

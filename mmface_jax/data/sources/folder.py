@@ -5,14 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from mmface_jax import tables
-from mmface_jax.conditions import fold
-from mmface_jax.data.options import listed
+from mmface_jax.config.names import fold, listed
 from mmface_jax.data.sources.listing import FILE, IDENTITY, Listing, Request
 from mmface_jax.data.sources.matching import join
 from mmface_jax.data.tree import basename
 from mmface_jax.errors import UserError
-from mmface_jax.tables import Table
+from mmface_jax.io import tables
+from mmface_jax.io.tables import Table
 
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|test|validation|valid|val)(?![a-z])", re.IGNORECASE)
 

@@ -11,7 +11,7 @@ from mmface_jax.data.sources.listing import Listing, Request
 from mmface_jax.data.sources.matching import join
 from mmface_jax.data.tree import basename
 from mmface_jax.errors import UserError
-from mmface_jax.tables import Table
+from mmface_jax.io.tables import Table
 
 _HEADER = ("file", "age", "Male", "identity", "x_min", "y_min", "x_max", "y_max")
 _FIELDS = ("full_path", "dob", "photo_taken", "gender", "face_score", "second_face_score")

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from mmface_jax.config.data import Options
 from mmface_jax.data.findings import Findings
-from mmface_jax.data.options import Options
 from mmface_jax.data.tree import Tree, basename
 from mmface_jax.errors import UserError
-from mmface_jax.tables import Table
+from mmface_jax.io.tables import Table
 
 FILE = ("file", "filename", "image", "image_id", "path", "file_path", "image_path", "image_name",
         "img", "photo")  # fmt: skip

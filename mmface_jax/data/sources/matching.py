@@ -6,12 +6,12 @@ import posixpath
 import unicodedata
 from collections.abc import Iterator
 
-from mmface_jax.conditions import fold
+from mmface_jax.config.names import fold
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.sources.listing import FILE, IDENTITY, Listing, folder_split, person
 from mmface_jax.data.tree import without_suffix
 from mmface_jax.errors import UserError
-from mmface_jax.tables import Table
+from mmface_jax.io.tables import Table
 
 
 def _parts(name: str) -> list[str]:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mmface_jax.conditions import fold
+from mmface_jax.config.names import fold
 from mmface_jax.data.sources import celeba, folder
 from mmface_jax.data.sources.listing import Listing, Request
 from mmface_jax.data.sources.matching import join
 from mmface_jax.data.tree import basename
 from mmface_jax.errors import UserError
-from mmface_jax.tables import Table
+from mmface_jax.io.tables import Table
 
 Record = Callable[[], bytes]
 

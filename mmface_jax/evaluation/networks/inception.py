@@ -7,8 +7,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mmface_jax import weights
-from mmface_jax.layers.pretrained import ConvNorm, in_chunks, max_pool
+from mmface_jax.io import weights
+from mmface_jax.nn.pretrained import ConvNorm, in_chunks, max_pool
 
 WEIGHTS = weights.timm("inception_v3.tv_in1k")
 EPSILON = 1e-3

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import safetensors.numpy
 
-from mmface_jax import weights
-from mmface_jax.layers.pretrained import ConvNorm, imagenet_input, max_pool
+from mmface_jax.io import weights
+from mmface_jax.nn.pretrained import ConvNorm, imagenet_input, max_pool
 
 WEIGHTS = weights.timm("vgg16.tv_in1k")
 MIN_SIZE = 16

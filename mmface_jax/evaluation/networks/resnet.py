@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax
 
-from mmface_jax import weights
-from mmface_jax.layers.pretrained import ConvNorm, imagenet_input, in_chunks, max_pool
+from mmface_jax.io import weights
+from mmface_jax.nn.pretrained import ConvNorm, imagenet_input, in_chunks, max_pool
 
 WEIGHTS = weights.timm("resnet50.a1_in1k")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from mmface_jax.conditions import Schema
+from mmface_jax.data.conditions import Schema
 from mmface_jax.methods.base import Images
 from mmface_jax.methods.labels import label_loss
 

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import optax
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.layers.resampling import downsample, upsample
 from mmface_jax.methods.att2mface import losses
 from mmface_jax.methods.att2mface.networks import Architecture, Critic, Generator, blend
 from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Update
 from mmface_jax.methods.gan import Gan, adam_without_momentum, real_images
 from mmface_jax.methods.noise import draw
+from mmface_jax.nn.resampling import downsample, upsample
 
 _CRITIC_NOISE, _GENERATOR_NOISE, _MIX = range(3)
 

@@ -10,13 +10,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mmface_jax.conditions import Schema
-from mmface_jax.domain import Modality
-from mmface_jax.layers.activation import Activate
-from mmface_jax.layers.deviation import append_deviation
-from mmface_jax.layers.equalised import Conv, Dense
-from mmface_jax.layers.resampling import downsample, upsample
+from mmface_jax.data.conditions import Schema
+from mmface_jax.data.domain import Modality
 from mmface_jax.methods.base import Images
+from mmface_jax.nn.activation import Activate
+from mmface_jax.nn.deviation import append_deviation
+from mmface_jax.nn.equalised import Conv, Dense
+from mmface_jax.nn.resampling import downsample, upsample
 
 CHANNELS = {4: 512, 8: 512, 16: 256, 32: 128, 64: 64, 128: 32, 256: 16}
 

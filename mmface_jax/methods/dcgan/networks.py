@@ -7,11 +7,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mmface_jax.conditions import Schema
-from mmface_jax.domain import Modality
-from mmface_jax.layers.activation import leaky_relu
-from mmface_jax.layers.convolution import convolve_down, convolve_up
+from mmface_jax.data.conditions import Schema
+from mmface_jax.data.domain import Modality
 from mmface_jax.methods.base import Images
+from mmface_jax.nn.activation import leaky_relu
+from mmface_jax.nn.convolution import convolve_down, convolve_up
 
 SIZES = (8, 16, 32, 64, 128, 256)
 _CHANNELS = {4: 1024, 8: 512, 16: 256, 32: 128, 64: 64, 128: 32}

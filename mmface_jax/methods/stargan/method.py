@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.domain import Domain
+from mmface_jax.data.domain import Domain
 from mmface_jax.methods.att2mface import Att2MFace
 from mmface_jax.methods.att2mface.losses import r1_penalty
 from mmface_jax.methods.base import Loss, Networks, Outcome, Update

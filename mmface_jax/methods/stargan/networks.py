@@ -10,12 +10,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mmface_jax.domain import Modality
-from mmface_jax.layers.activation import leaky_relu
-from mmface_jax.layers.convolution import convolve
-from mmface_jax.layers.resampling import downsample, upsample
+from mmface_jax.data.domain import Modality
 from mmface_jax.methods.base import Images
 from mmface_jax.methods.colour import as_colour, as_modality
+from mmface_jax.nn.activation import leaky_relu
+from mmface_jax.nn.convolution import convolve
+from mmface_jax.nn.resampling import downsample, upsample
 
 LATENT, STYLE = 16, 64
 _WIDEST, _BOTTLENECK = 512, 16

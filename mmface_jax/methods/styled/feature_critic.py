@@ -11,11 +11,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mmface_jax import weights
-from mmface_jax.layers.activation import Activate
-from mmface_jax.layers.equalised import Conv, Dense
-from mmface_jax.layers.pretrained import ConvNorm, imagenet_input
-from mmface_jax.layers.resampling import fold_pixels
+from mmface_jax.io import weights
+from mmface_jax.nn.activation import Activate
+from mmface_jax.nn.equalised import Conv, Dense
+from mmface_jax.nn.pretrained import ConvNorm, imagenet_input
+from mmface_jax.nn.resampling import fold_pixels
 
 WEIGHTS = weights.timm("resnet18.a1_in1k")
 MIN_SIZE = 64

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import optax
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.layers import augment
-from mmface_jax.layers.pretrained import read_weights
-from mmface_jax.layers.resampling import downsample
 from mmface_jax.methods.att2mface import Att2MFace
 from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Update
 from mmface_jax.methods.noise import draw
 from mmface_jax.methods.styled import feature_critic, networks
+from mmface_jax.nn import augment
+from mmface_jax.nn.pretrained import read_weights
+from mmface_jax.nn.resampling import downsample
 
 _WIDE = 24
 _SURE_OF_REALS = 0.6

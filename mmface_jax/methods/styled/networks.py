@@ -10,13 +10,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mmface_jax.layers.activation import Activate
-from mmface_jax.layers.deviation import append_deviation
-from mmface_jax.layers.equalised import Conv, Dense, Down
-from mmface_jax.layers.resampling import downsample, fold_pixels
 from mmface_jax.methods.att2mface import networks
 from mmface_jax.methods.att2mface.networks import blend
 from mmface_jax.methods.base import Images
+from mmface_jax.nn.activation import Activate
+from mmface_jax.nn.deviation import append_deviation
+from mmface_jax.nn.equalised import Conv, Dense, Down
+from mmface_jax.nn.resampling import downsample, fold_pixels
 
 # Most of the work is at small sizes, where a convolution is one large matrix product.
 _GENERATOR = {4: 256, 8: 128, 16: 128, 32: 48, 64: 24, 128: 16, 256: 12}

@@ -1,0 +1,1 @@
+"""Config files and flags go in, and frozen dataclasses come out."""

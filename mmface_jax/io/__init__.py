@@ -1,0 +1,1 @@
+"""Images, tables, archives, atomic files, buckets and pretrained weights."""

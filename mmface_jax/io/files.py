@@ -1,0 +1,112 @@
+"""Writing files without losing any, and the version stamp on the ones that are read back."""
+
+import contextlib
+import dataclasses
+import json
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mmface_jax.errors import UserError
+
+FORMAT = 1
+"""The version of runs, exported models and prepared data."""
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Reports a failed write, such as one to a full disk, with the file and the cure."""
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(path, error.strerror or str(error)) from error
+
+
+def unwritable(path: Path, cause: str) -> UserError:
+    return UserError(
+        f"{path} cannot be written ({cause}). Check that its disk has room and that you may write "
+        "there, then repeat the command."
+    )
+
+
+@contextlib.contextmanager
+def reading(path: Path, cure: str) -> Iterator[None]:
+    """Reports a damaged file. Each parser has its own kinds of error, so all kinds are caught."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{path} is damaged ({repr(error)[:200]}). {cure}") from error
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Replaces `path` atomically, so that a kill or a full disk leaves its old content."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with writing(path):
+            partial.write_bytes(data)
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, default=dataclasses.asdict) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+
+def write_manifest(path: Path, value: dict[str, Any]) -> None:
+    write_json(path, {**value, "format": FORMAT})
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    manifest = read_json(path)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
+        raise UserError(f"{path} was not written by mmface.")
+    if manifest["format"] > FORMAT:
+        raise UserError(
+            f"{path} has format {manifest['format']}, and this mmface reads up to {FORMAT}. "
+            "Upgrade mmface_jax."
+        )
+    return manifest
+
+
+def claim(paths: Iterable[Path], force: bool) -> None:
+    """Refuses, before anything is written, to overwrite any of `paths`, and makes their folders."""
+    paths = list(paths)
+    taken = [path for path in paths if path.exists()]
+    if taken and not force:
+        raise UserError(f"{taken[0]} already exists. Choose another --out, or add --force.")
+    for folder in {path.parent for path in paths}:
+        if folder.is_file():
+            raise UserError(f"{folder} is a file. Give --out a folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+@contextlib.contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """A hidden folder to fill, which takes the place of `folder` only if the block succeeds."""
+    folder = folder.resolve()
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if folder.exists():
+            shutil.rmtree(folder)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

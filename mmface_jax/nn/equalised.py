@@ -1,0 +1,79 @@
+"""Layers with an equalised learning rate (Karras et al., arXiv:1710.10196, section 4.1).
+
+Weights are stored in float32 at unit variance. He's constant is applied, and the result cast to
+the input's type, at each call, so that Adam moves every layer at the same relative speed.
+"""
+
+import math
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from mmface_jax.nn import convolution
+
+RELU_GAIN = math.sqrt(2)
+
+
+def _weights(
+    layer: nn.Module, x: jax.Array, shape: tuple[int, ...], gain: float
+) -> tuple[jax.Array, jax.Array]:
+    kernel = layer.param("kernel", nn.initializers.normal(1.0), shape)
+    bias = layer.param("bias", nn.initializers.zeros, shape[-1:])
+    scale = gain / math.sqrt(math.prod(shape[:-1]))
+    return (kernel * scale).astype(x.dtype), bias.astype(x.dtype)
+
+
+@jax.custom_vjp
+def _add(x: jax.Array, bias: jax.Array) -> jax.Array:
+    return x + bias
+
+
+def _sum_pixels(dy: jax.Array) -> jax.Array:
+    # As a product, since XLA would fuse a sum with the indexing before it and lose its vectors.
+    return jnp.tensordot(jnp.ones(dy.shape[:-1], dy.dtype), dy, dy.ndim - 1)
+
+
+_add.defvjp(lambda x, bias: (_add(x, bias), None), lambda _, dy: (dy, _sum_pixels(dy)))
+
+
+class Dense(nn.Module):
+    """A linear map of the last axis. On images, that is a 1×1 convolution."""
+
+    features: int
+    gain: float = RELU_GAIN
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel, bias = _weights(self, x, (x.shape[-1], self.features), self.gain)
+        return _add(x.reshape(-1, x.shape[-1]) @ kernel, bias).reshape(*x.shape[:-1], -1)
+
+
+class Conv(nn.Module):
+    """A 3×3 convolution, optionally of the input at twice its size."""
+
+    features: int
+    upsample: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel, bias = _weights(self, x, (3, 3, x.shape[-1], self.features), RELU_GAIN)
+        apply = convolution.upsample_and_convolve if self.upsample else convolution.convolve
+        return _add(_per_image(apply, x, kernel), bias)
+
+
+class Down(nn.Module):
+    """A 4×4 convolution of stride 2."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel, bias = _weights(self, x, (2, 2, 4 * x.shape[-1], self.features), RELU_GAIN)
+        return _add(_per_image(convolution.convolve_down, x, kernel), bias)
+
+
+def _per_image(apply: Callable[..., jax.Array], x: jax.Array, kernel: jax.Array) -> jax.Array:
+    y = apply(x.reshape(-1, *x.shape[-3:]), kernel)
+    return y.reshape(*x.shape[:-3], *y.shape[1:])

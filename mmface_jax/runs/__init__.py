@@ -1,0 +1,1 @@
+"""What lies on disk: runs, their checkpoints and metrics, and exported models."""
