@@ -14,6 +14,7 @@ lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Installs the wheel outside the checkout, and runs it there.
 wheel: .venv/tools

@@ -1,4 +1,4 @@
-"""Every config key, at the value that Att2MFace's paper gives or implies."""
+"""Every config key of the built-in methods, at the value that their papers give or imply."""
 
 from ml_collections import ConfigDict
 
@@ -6,7 +6,8 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = ConfigDict()
     config.name = "base"  # Set from the file's name. The default workdir is runs/NAME.
-    config.method = "att2mface"  # Or styled, age_cgan, cogan, regcgan or stargan.
+    config.preset = "base"  # Set to the shipped config that yours starts from.
+    config.method = "att2mface"  # Or styled, age_cgan, cogan, regcgan, stargan, or your own.
     config.seed = 0
 
     config.data = data = ConfigDict()
@@ -33,38 +34,47 @@ def get_config() -> ConfigDict:
     config.width = 1.0
     config.latent_size = 512
     config.label_scale = 1.0  # Multiplies the conditions at the generator's input.
-    config.generator_norm = "feature"  # feature, batch, instance or none. These three: att2mface.
-    config.critic_norm = "feature"
-    config.minibatch_deviation = False
     config.translator_width = 1.0  # Of stargan's own networks. `width` is its source's.
+
+    # Only for att2mface. docs/papers.md has the evidence for the last three.
+    config.generator_norm = "feature"  # feature (pixel norm), batch, instance or none.
+    config.critic_norm = "feature"
+    config.minibatch_deviation = False  # Append the minibatch standard deviation.
+    config.standardise = True  # Give every modality the mean and contrast of a photo.
+    config.tied_start = True  # Start every modality's own layers from the same weights.
+    config.equalised_rate = False  # True gives the progressive GAN's equalised learning rate.
 
     # The objective of att2mface and styled.
     config.loss = "wgan"  # wgan or nonsaturating.
     config.penalty = "gp"  # gp (equation 4) or r1 (on real images).
     config.penalty_weight = 10.0
-    config.penalty_every = 1
+    config.penalty_every = 1  # Above 1, the penalty is lazy.
     config.label_weight = 1.0  # λ_cls, also of cogan and regcgan.
-    config.drift = 1e-3
+    config.drift = 1e-3  # The weight of the squared real scores, which keeps them near 0.
+    config.share_fakes = False  # Use one generator pass for both updates.
+
+    # Only for age_cgan.
+    config.mismatch_weight = 0.5  # The share of the fakes' weight for real faces of a wrong age.
 
     # What the styled method adds.
-    config.feature_weight = 0.0  # Of a critic on frozen ResNet-18 features, from 64 px.
+    config.feature_weight = 0.0  # Of a projected discriminator on ResNet-18, from 64 px.
     config.steady_weight = 0.0  # The cost of conditions changing pose, colour and lighting.
     config.wide_boost = 1.0  # Multiplies the learning rate of wide matrices.
-    config.augment = False  # Augment what the critics see, as far as they overfit.
+    config.augment = False  # Adaptive discriminator augmentation (ADA).
 
     # Optimisation.
     config.batch_size = 16  # Per modality, over all devices.
     config.learning_rate = 1e-3
     config.cooldown = 0.0  # The last stage's final share, over which the rate falls to a tenth.
-    config.average_decay = 0.999
-    config.share_fakes = False  # One generator pass for both updates.
+    config.average_decay = 0.999  # Of the generator's exponential moving average (EMA).
     config.flip = False  # Mirror half of the real images.
     config.balance = 0.0  # 0 draws age groups as often as the data has them, 1 equally often.
-    config.critic_head_start = 0  # Steps before the generator begins to move.
-    config.precision = "auto"  # bfloat16 on accelerators, float32 on a CPU.
+    config.critic_head_start = 0  # Steps for which only the discriminator trains.
+    config.precision = "auto"  # Mixed precision (bfloat16) on accelerators, float32 on a CPU.
 
     # The encoder, which is trained last. A resume may change it.
     config.encoder_pairs = 100_000  # 0 means no encoder, and so no `age` or `edit`.
+    config.encoder_ratio = 2.0  # The most pairs per image that the GAN saw. 0 means no limit.
 
     # Scoring, which picks each stage's best checkpoint. A resume may change it.
     config.score = score = ConfigDict()

@@ -5,8 +5,9 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from mmface_jax.cli import commands
+from mmface_jax.cli import commands, process
 from mmface_jax.cli.parser import parse
+from mmface_jax.config.files import load_config
 from mmface_jax.errors import Diverged, UserError
 
 
@@ -29,7 +30,12 @@ def show_messages() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     request = parse(sys.argv[1:] if arguments is None else arguments)
     show_messages()
+    process.keep_freed_memory()
+    if request.command != "train":
+        process.use_one_tpu_chip()
     try:
+        if request.command != "train" and getattr(request, "config", None):
+            load_config(request.config)  # It registers the user's own method.
         result = getattr(commands, request.command)(request)
     except (UserError, OSError, Diverged) as error:
         print(f"mmface: {error}", file=sys.stderr)

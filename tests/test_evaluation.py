@@ -88,8 +88,13 @@ def test_resnet_matches_pytorch(need, drawn):
     ours = jax.jit(lambda p, x: network.apply(p, features.resize(x, 96)))(params, drawn)
     expected = by_torch(torch_networks.resnet(96), drawn).transpose(0, 2, 3, 1)
     np.testing.assert_allclose(ours, expected, atol=2e-3)
-    rough = jax.jit(resnet.ResNet50(rough=True).apply)(params, features.resize(drawn, 96))
-    assert np.corrcoef(rough.mean((1, 2)).ravel(), expected.mean((1, 2)).ravel())[0, 1] > 0.995
+    mixed_precision = jax.jit(resnet.ResNet50(mixed_precision=True).apply)(
+        params, features.resize(drawn, 96)
+    )
+    assert (
+        np.corrcoef(mixed_precision.mean((1, 2)).ravel(), expected.mean((1, 2)).ravel())[0, 1]
+        > 0.995
+    )
 
 
 def test_the_wrong_weights_are_refused(need):

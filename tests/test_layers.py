@@ -9,7 +9,7 @@ from mmface_jax.nn import convolution, runtime
 from mmface_jax.nn.activation import Activate
 from mmface_jax.nn.cpu import spectral, winograd
 from mmface_jax.nn.cpu.depthwise import depthwise
-from mmface_jax.nn.deviation import append_deviation
+from mmface_jax.nn.minibatch_stddev import minibatch_stddev
 from mmface_jax.nn.resampling import downsample, upsample
 
 
@@ -58,7 +58,7 @@ def test_convolution(shape, outputs, is_fast):
 
 def test_a_large_batch_is_convolved_in_shares(monkeypatch):
     monkeypatch.setattr(winograd, "_WHOLE", 1000)
-    monkeypatch.setattr(winograd, "_SHARE", 10_000)
+    monkeypatch.setattr(winograd, "_CHUNK", 10_000)
     x, kernel = normal(6, 12, 12, 16), normal(3, 3, 16, 16) / 12
     assert "scan" in str(jax.make_jaxpr(convolution.convolve)(x, kernel))
     assert_same_to_second_order(convolution.convolve, plain_convolve, x, kernel)
@@ -109,7 +109,7 @@ def test_normalisation_keeps_real_and_generated_apart(kind, axes):
 def test_deviation_sees_a_collapsed_group():
     x = normal(8, 2, 4, 4, 3)
     x[:, 1] = x[0, 1]
-    channel = append_deviation(x)[..., -1]
+    channel = minibatch_stddev(x)[..., -1]
     assert channel[:, 0].min() > 0.5
     assert channel[:, 1].max() < 1e-3
 

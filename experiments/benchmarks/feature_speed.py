@@ -57,7 +57,7 @@ def torch_rate(network: torch.nn.Module, images: np.ndarray) -> float:
 
 
 def jax_resnet() -> features.Extractor:
-    network = resnet.ResNet50(rough=True)  # As the judge runs it.
+    network = resnet.ResNet50(mixed_precision=True)  # As the judge runs it.
     return features.Extractor(
         "ResNet-50",
         lambda params, x: network.apply({"params": params}, features.resize(x, JUDGE_SIZE)),

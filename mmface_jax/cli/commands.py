@@ -5,22 +5,25 @@ Imports are local, so that a command loads only what it uses.
 
 import importlib.util
 from argparse import Namespace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import mmface_jax
 from mmface_jax.errors import UserError
+
+if TYPE_CHECKING:
+    from mmface_jax.inference.batch_edit import Results
 
 _SOURCE_FLAGS = ("labels", "modalities", "align", "test_fraction")
 
 
 class Result(NamedTuple):
-    data: Any
+    data: object
     text: str = ""
     status: int = 0
 
 
 def train(request: Namespace) -> Result:
-    from mmface_jax.pipeline.opening import default_workdir
     from mmface_jax.training import hosts
 
     cluster = request.coordinator, request.hosts, request.host
@@ -33,23 +36,20 @@ def train(request: Namespace) -> Result:
         start_from=request.start_from,
         extend=request.extend,
     )
-    workdir = request.workdir or default_workdir(request.config or "finetune")
+    workdir = request.workdir or Path("runs", Path(request.config or "finetune").stem)
     return Result({"workdir": str(workdir), "step": int(state.step)})
 
 
-def _pick(request: Namespace, *keys: str) -> dict[str, Any]:
-    return {key: getattr(request, key) for key in keys}
-
-
 def _given(request: Namespace, *keys: str) -> dict[str, Any]:
-    return {key: value for key, value in _pick(request, *keys).items() if value is not None}
+    """The flags that have a value, as keyword arguments."""
+    return {key: value for key in keys if (value := getattr(request, key)) is not None}
 
 
 def prepare(request: Namespace) -> Result:
     from mmface_jax.config.data import Options
     from mmface_jax.data import prepare, summary
 
-    options = Options(request.source, **_pick(request, "attributes", *_SOURCE_FLAGS))
+    options = Options(request.source, **_given(request, "attributes", *_SOURCE_FLAGS))
     dataset = prepare.prepare(options, request.resolution, request.out, request.force)
     report = summary.read(dataset)
     text = f"{summary.describe(dataset)}\nTo train on it: --config.data.path={request.out}"
@@ -62,10 +62,8 @@ def generate(request: Namespace) -> Result:
     model = mmface_jax.load(request.model)
     if request.like is None and request.amount is not None:
         raise UserError("--amount says how far to vary a face. Give that face with --like.")
-    wishes = _given(request, "like", "amount") | _pick(
-        request, "attributes", "age", "count", "seed"
-    )
-    rows = write_faces(model, request.out, force=request.force, **wishes)
+    options = _given(request, "attributes", "age", "count", "seed", "like", "amount", "force")
+    rows = write_faces(model, request.out, **options)
     return Result(
         {"out": str(request.out), "modalities": model.modalities, "faces": rows},
         f"Wrote {len(rows)} face{'s' * (len(rows) > 1)} ({', '.join(model.modalities)}). "
@@ -82,13 +80,13 @@ def interpolate(request: Namespace) -> Result:
     pictures = mmface_jax.load(request.model).interpolate(
         request.attribute, request.seeds, request.attributes, request.age, request.frames
     )
-    files.claim([request.out], request.force)
     views = list(pictures.values())
-    if suffix == ".png":
-        images.save_png(images.grid(views, columns=request.frames), request.out)
-    else:
-        frames = [images.grid([view[i : i + 1] for view in views]) for i in range(request.frames)]
-        images.save_gif(frames, request.out)
+    with files.claimed([request.out], request.force):
+        if suffix == ".png":
+            images.save_png(images.grid(views, columns=request.frames), request.out)
+        else:
+            frames = ([view[i : i + 1] for view in views] for i in range(request.frames))
+            images.save_gif([*map(images.grid, frames)], request.out)
     return Result({"out": str(request.out), "frames": request.frames}, f"Wrote {request.out}")
 
 
@@ -97,7 +95,7 @@ def age(request: Namespace) -> Result:
 
     options = _given(request, "to", "current_age", "face", "aligned", "method")
     model = mmface_jax.load(request.model)
-    return _album(
+    return _batch_result(
         request,
         batch_edit.write_aged(model, request.pictures, request.out, request.force, **options),
     )
@@ -108,25 +106,25 @@ def edit(request: Namespace) -> Result:
 
     options = _given(request, "attributes", "age", "modality", "current_age", "face", "aligned")
     model = mmface_jax.load(request.model)
-    return _album(
+    return _batch_result(
         request,
         batch_edit.write_edited(model, request.pictures, request.out, request.force, **options),
     )
 
 
-def _album(request: Namespace, album: Any) -> Result:
+def _batch_result(request: Namespace, results: "Results") -> Result:
     lines = [
-        f"{request.out / row['file']}: similarity {row['similarity']:.2f}{' (poor)' * row['poor']}"
+        f"{request.out / row['file']}: similarity {row['similarity']:.2f}{' (poor)' if row['poor'] else ''}"
         + (f", from age {row['source_age']} ({row['source_age_is']})" if row["source_age"] else "")
-        for row in album.rows
+        for row in results.rows
     ]
-    data = {"out": str(request.out), "results": album.rows, "failed": album.failed}
-    return Result(data, "\n".join(lines), status=int(bool(album.failed)))
+    data = {"out": str(request.out), "results": results.rows, "failed": results.failed}
+    return Result(data, "\n".join(lines), status=int(bool(results.failed)))
 
 
 def studio(request: Namespace) -> Result:
     if not importlib.util.find_spec("gradio"):
-        raise UserError('The studio needs Gradio. Install it: pip install "mmface_jax[studio]"')
+        raise UserError('The studio needs Gradio. Install it: pip install ".[studio]"')
     from mmface_jax.studio.server import serve
 
     serve(mmface_jax.load(request.model), request.port, request.open)
@@ -137,7 +135,7 @@ def evaluate(request: Namespace) -> Result:
     from mmface_jax.evaluation.report import as_text
 
     settings = ("metrics", "samples", "reference", "inception", "judge", "seed", "show_real")
-    keywords = _pick(request, *settings, *_SOURCE_FLAGS, "out", "force")
+    keywords = _given(request, *settings, *_SOURCE_FLAGS, "out", "force")
     figures = mmface_jax.evaluate(request.model, request.data, **keywords)
     return Result(figures, f"{as_text(figures)}\nSee {request.out / 'report.html'}")
 
@@ -152,7 +150,7 @@ def export(request: Namespace) -> Result:
 def info(request: Namespace) -> Result:
     from mmface_jax.runs.info import describe
 
-    def plain(value: Any) -> str:
+    def plain(value: object) -> str:
         if isinstance(value, dict):
             value = [f"{name} {version}" for name, version in value.items()]
         return (", ".join(map(str, value)) or "none") if isinstance(value, list) else str(value)

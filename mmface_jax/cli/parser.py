@@ -4,7 +4,10 @@ import argparse
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
 _MODEL = "a run, RUN@STEP or an exported folder (default: the bundled model)"
 
@@ -27,8 +30,11 @@ def local_path(text: str) -> Path:
 class _Join(argparse.Action):
     """A repeated flag adds to its comma-separated list."""
 
-    def __call__(self, parser: Any, request: Any, values: Any, option: str | None = None) -> None:
-        setattr(request, self.dest, ",".join(filter(None, [getattr(request, self.dest), values])))
+    def __call__(
+        self, parser: object, request: object, value: object, option: object = None
+    ) -> None:
+        parts = getattr(request, self.dest), str(value)
+        setattr(request, self.dest, ",".join(filter(None, parts)))
 
 
 def _expand_home(argument: str) -> str:
@@ -37,7 +43,9 @@ def _expand_home(argument: str) -> str:
     return flag + equals + os.path.expanduser(value) if flag.startswith("--") else argument
 
 
-def _command(commands: Any, name: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
+def _command(
+    commands: "Commands", name: str, purpose: str, *examples: str
+) -> argparse.ArgumentParser:
     parser = commands.add_parser(
         name,
         help=purpose,
@@ -53,11 +61,17 @@ def _command(commands: Any, name: str, purpose: str, *examples: str) -> argparse
 def _add_out(parser: argparse.ArgumentParser, default: str | None) -> None:
     where = "where to write" + (f" (default: {default})" if default else "")
     parser.add_argument("--out", type=local_path, default=default, required=not default, help=where)
-    parser.add_argument("--force", action="store_true", help="replace an earlier result")
+    parser.add_argument("--force", action="store_true", help="replace files that exist")
 
 
-def _add_wishes(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help=_MODEL)
+def _add_model(parser: argparse.ArgumentParser, flag: bool = True) -> None:
+    if flag:
+        parser.add_argument("--model", help=_MODEL)
+    parser.add_argument("--config", help="the file that registers the model's method, if it moved")
+
+
+def _add_description(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
     parser.add_argument("--attributes", action=_Join, help='such as "Male,Smiling,no Eyeglasses"')
     parser.add_argument("--age", help="in years, or a group such as 60+")
 
@@ -79,7 +93,7 @@ def _add_source(parser: argparse.ArgumentParser) -> None:
     )  # fmt: skip
 
 
-def _add_train(commands: Any) -> None:
+def _add_train(commands: "Commands") -> None:
     parser = _command(
         commands, "train", "train a model, or resume a run",
         "--config=demo",
@@ -113,7 +127,7 @@ def _add_train(commands: Any) -> None:
     group.add_argument("--host", type=int, metavar="I", help="and which this is, from 0")
 
 
-def _add_prepare(commands: Any) -> None:
+def _add_prepare(commands: "Commands") -> None:
     parser = _command(
         commands, "prepare", "read a data set ahead of training",
         "faces/ --labels faces/train.csv --resolution 128 --out data/mine",
@@ -134,13 +148,13 @@ def _add_prepare(commands: Any) -> None:
     _add_out(parser, None)
 
 
-def _add_generate(commands: Any) -> None:
+def _add_generate(commands: "Commands") -> None:
     parser = _command(
         commands, "generate", "make faces from a description",
         '--attributes "Male,Smiling,no Eyeglasses" --age 45 --count 8 --out out/',
         "--like out/0003_visible.png --amount 0.3 --out closer/",
     )  # fmt: skip
-    _add_wishes(parser)
+    _add_description(parser)
     parser.add_argument("--count", type=int, default=8, help="how many faces (default: 8)")
     parser.add_argument("--seed", type=int, default=0, help="the first face's seed (default: 0)")
     parser.add_argument(
@@ -163,13 +177,13 @@ def _add_pictures(parser: argparse.ArgumentParser) -> None:
     _add_out(parser, "out")
 
 
-def _add_age(commands: Any) -> None:
+def _add_age(commands: "Commands") -> None:
     parser = _command(
         commands, "age", "show the person in a photo at other ages",
         "photo.jpg more/ --to 19-29,60+ --out out/",
         "group.jpg --face 2 --current-age 34",
     )  # fmt: skip
-    parser.add_argument("--model", help=_MODEL)
+    _add_model(parser)
     parser.add_argument("--to", action=_Join, help="ages in years, or groups (default: all groups)")
     parser.add_argument(
         "--method", choices=("tuned", "encoder", "pixel", "identity", "combined"),
@@ -178,30 +192,30 @@ def _add_age(commands: Any) -> None:
     _add_pictures(parser)
 
 
-def _add_edit(commands: Any) -> None:
+def _add_edit(commands: "Commands") -> None:
     parser = _command(
         commands, "edit", "redraw a face in every modality, with other attributes or another age",
         "sketch.png --modality sketch --attributes Eyeglasses --age 60+ --out out/",
     )  # fmt: skip
-    _add_wishes(parser)
+    _add_description(parser)
     parser.add_argument("--modality", help="what the picture is (default: the model's first)")
     _add_pictures(parser)
 
 
-def _add_studio(commands: Any) -> None:
+def _add_studio(commands: "Commands") -> None:
     parser = _command(commands, "studio", "describe, age and edit faces in the browser", "")
-    parser.add_argument("--model", help=_MODEL)
+    _add_model(parser)
     parser.add_argument("--port", type=int, help="(default: the first free one from 7860)")
     parser.add_argument("--open", action="store_true", help="open the page in a browser")
 
 
-def _add_interpolate(commands: Any) -> None:
+def _add_interpolate(commands: "Commands") -> None:
     parser = _command(
         commands, "interpolate", "animate one attribute, or the way from one face to another",
         "--attribute Smiling --out smile.gif",
         "--seeds 3,7 --frames 8 --out strip.png",
     )  # fmt: skip
-    _add_wishes(parser)
+    _add_description(parser)
     parser.add_argument("--attribute", help="the attribute to turn on, or age")
     parser.add_argument(
         "--seeds",
@@ -214,13 +228,13 @@ def _add_interpolate(commands: Any) -> None:
     _add_out(parser, "interpolation.gif")
 
 
-def _add_evaluate(commands: Any) -> None:
+def _add_evaluate(commands: "Commands") -> None:
     parser = _command(
         commands, "evaluate", "measure a model against real faces",
         "--model runs/mine --data faces/ --labels faces/test.csv --out report/",
         "--model runs/mine --metrics fid,consistency --samples 2000",
     )  # fmt: skip
-    parser.add_argument("--model", help=_MODEL)
+    _add_model(parser)
     parser.add_argument("--data", help="a source or prepared data (default: the run's own)")
     _add_source(parser)
     parser.add_argument(
@@ -248,7 +262,7 @@ def _add_evaluate(commands: Any) -> None:
     _add_out(parser, "report")
 
 
-def _add_export(commands: Any) -> None:
+def _add_export(commands: "Commands") -> None:
     parser = _command(
         commands,
         "export",
@@ -256,10 +270,11 @@ def _add_export(commands: Any) -> None:
         "runs/mine --out mine/",
     )
     parser.add_argument("model", help="a run, or RUN@STEP")
+    _add_model(parser, flag=False)
     _add_out(parser, None)
 
 
-def _add_info(commands: Any) -> None:
+def _add_info(commands: "Commands") -> None:
     parser = _command(commands, "info", "describe a model or a run", "", "runs/mine")
     parser.add_argument("model", nargs="?", help=_MODEL)
 

@@ -1,6 +1,11 @@
 """What one training step consumes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+Array = np.ndarray | jax.Array
 
 
 class Batch(NamedTuple):
@@ -13,7 +18,7 @@ class Batch(NamedTuple):
         keys: A random key per example, uint32 [n, 2], so noise is the same on any device count.
     """
 
-    images: tuple[Any, ...]
-    labels: Any
-    wanted: Any
-    keys: Any
+    images: tuple[Array, ...]
+    labels: Array
+    wanted: Array
+    keys: Array

@@ -24,7 +24,7 @@ class _Index:
 
 
 def _balanced(data: Dataset, power: float) -> LabelPool:
-    """Weights each row by how rare its value of each group is."""
+    """Raises the weight of label rows whose age group, or other group, is rare."""
     rows, weights = data.pool.rows, data.pool.counts.astype(float)
     for values in rows.T[len(data.domain.schema.attributes) :] - UNKNOWN:
         totals = np.bincount(values, data.pool.counts)
@@ -34,7 +34,7 @@ def _balanced(data: Dataset, power: float) -> LabelPool:
 
 
 class Sampler:
-    """Draws labels first, then for each modality, on its own, an image that has them.
+    """Draws labels first, and then independently for each modality an image that has them.
 
     Sampling each modality uniformly instead would let their different mixes of labels teach the
     generator to disobey.
@@ -47,18 +47,27 @@ class Sampler:
         self.batch_size, self.seed, self.flip = batch_size, seed, flip
         self._indices = [_Index(part.labels) for part in self.parts]
 
-    def __call__(self, step: int, resolution: int, share: slice = slice(None)) -> Batch:
-        """Only the images of `share` are read, and they are the same whatever the other shares."""
+    def choose(self, step: int, share: slice = slice(None)) -> Batch:
+        """The batch with a code in place of each image: twice its row, plus 1 if it is mirrored.
+
+        The rows in `share` are the same however the rest of the batch is divided.
+        """
         rng = np.random.default_rng([self.seed, step])
         wanted = self.pool.draw(rng, self.batch_size)
-        images, labels = [], []
+        codes, labels = [], []
         for part, index in zip(self.parts, self._indices, strict=True):
             rows = index.draw(rng, wanted)[share]
-            pixels = part.images(resolution, rows)
-            if self.flip:
-                mirrored = rng.random(self.batch_size)[share] < 0.5
-                pixels[mirrored] = pixels[mirrored, :, ::-1]
-            images.append(pixels)
+            mirrored = rng.random(self.batch_size)[share] < 0.5 if self.flip else 0
+            codes.append((2 * rows + mirrored).astype(np.int32))
             labels.append(part.labels[rows])
         keys = rng.integers(2**32, size=(self.batch_size, 2), dtype=np.uint32)
-        return Batch(tuple(images), np.stack(labels, 1), wanted[share], keys[share])
+        return Batch(tuple(codes), np.stack(labels, 1), wanted[share], keys[share])
+
+    def __call__(self, step: int, resolution: int, share: slice = slice(None)) -> Batch:
+        """The batch with its images. Only those of `share` are read."""
+        batch, images = self.choose(step, share), []
+        for part, codes in zip(self.parts, map(np.asarray, batch.images), strict=True):
+            pixels, mirrored = part.images(resolution, codes // 2), codes % 2 == 1
+            pixels[mirrored] = pixels[mirrored, :, ::-1]
+            images.append(pixels)
+        return batch._replace(images=tuple(images))

@@ -1,9 +1,9 @@
-"""`mmface evaluate`."""
+"""Measures a model against real faces, for `mmface evaluate`."""
 
 import logging
 from pathlib import Path
-from typing import Any
 
+from mmface_jax.config.data import Options
 from mmface_jax.config.names import listed
 from mmface_jax.data.prepare import is_prepared
 from mmface_jax.data.sources.folder import split_of, with_its_splits
@@ -15,11 +15,9 @@ from mmface_jax.evaluation.networks import inception as inception_v3
 from mmface_jax.evaluation.networks import lpips, resnet
 from mmface_jax.evaluation.reference import real_faces
 from mmface_jax.faces.recognise import SFACE
-from mmface_jax.inference.loading import load
-from mmface_jax.inference.model import MAX_FACES, Model
+from mmface_jax.inference.model import MAX_FACES, Model, load
 from mmface_jax.io import files
 from mmface_jax.io.weights import MissingWeights
-from mmface_jax.nn import runtime
 from mmface_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -50,13 +48,14 @@ def evaluate(
     out: str | Path | None = None,
     show_real: bool = False,
     force: bool = False,
-    **source: Any,
+    modalities: str = "",
+    align: str = "auto",
+    test_fraction: float = Options.test_fraction,
 ) -> Figures:
     """Measures a model, and returns the figures by metric and then by modality.
 
     The arguments are the flags of `mmface evaluate`. Files are written only if `out` is given.
     """
-    runtime.configure()
     # A lone table is split like any other, whatever it is called.
     is_lone = len(with_its_splits(Path(labels))) == 1
     reference = reference or ("" if is_lone else split_of(Path(labels).name)) or "train"
@@ -69,9 +68,14 @@ def evaluate(
     choice = InceptionChoice(Path(inception) if inception else None)
     chosen = _choose(metrics, loaded, choice)
     targets = [Path(out, "metrics.json"), Path(out, "report.html")] if out else []
-    files.claim(targets, force)
+    source = Options(
+        path, str(labels), modalities=modalities, align=align, test_fraction=test_fraction
+    )
 
-    with real_faces(loaded, path, "attributes" in chosen, labels=str(labels), **source) as dataset:
+    with (
+        files.claimed(targets, force),
+        real_faces(loaded, source, "attributes" in chosen) as dataset,
+    ):
         reals = getattr(dataset, reference)
         if {"fid", "lpips"} & {*chosen} and min(map(len, reals)) < _FEWEST:
             raise UserError(
@@ -100,7 +104,7 @@ def evaluate(
 def _own_data(model: Model | str | Path | None) -> str | Path:
     if isinstance(model, (str, Path)) and (run := Run.parse(model, whole=True)[0]).exists:
         own = run.folder / "data"
-        return own if is_prepared(own) else run.config["data"]["path"]
+        return own if is_prepared(own) else run.config.data.path
     raise UserError("Give the real faces to compare with, by --data.")
 
 

@@ -1,11 +1,10 @@
-"""Running a network over many images."""
+"""Runs a feature network over many images."""
 
 import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,26 +16,22 @@ from mmface_jax.faces import recognise
 from mmface_jax.methods.colour import as_colour
 from mmface_jax.nn import runtime
 from mmface_jax.nn.pretrained import read_weights
+from mmface_jax.nn.variables import Params
 
 
 def resize(images: jax.Array, size: int) -> jax.Array:
-    """Bilinear and antialiased, as float32."""
+    """A bilinear, antialiased resize, to float32."""
     shape = (len(images), size, size, images.shape[-1])
     return jax.image.resize(images.astype(jnp.float32), shape, "bilinear")
 
 
 class Extractor:
-    """`function(weights, images)` over uint8 images, in batches of one size, at full precision."""
+    """Applies `function(weights, images)` to uint8 images, in batches of one size."""
 
     def __init__(
-        self, name: str, function: Callable[..., Any], weights: Any, cpu_batch: int = 64
+        self, name: str, function: Callable[..., jax.Array], weights: object, cpu_batch: int = 64
     ) -> None:
-        def exact(weights: Any, images: jax.Array) -> Any:
-            # An accelerator's default would round to bfloat16 or TF32, and move the scores.
-            with jax.default_matmul_precision("float32"):
-                return function(weights, images)
-
-        self.name, self._function = name, runtime.jit(exact)
+        self.name, self._function = name, runtime.jit(function)
         self._weights = jax.device_put(weights)
         self._batch = cpu_batch if jax.default_backend() == "cpu" else 128
 
@@ -74,9 +69,9 @@ class InceptionChoice:
     def extractor(self) -> Extractor:
         network = inception.Inception(like_2015=self.weights_2015 is not None)
 
-        def features(params: Any, images: jax.Array) -> Any:
+        def features(params: Params, images: jax.Array) -> jax.Array:
             x = resize(images, self.size) / 127.5 - 1
-            return network.apply({"params": params}, as_colour(x))
+            return network.bind({"params": params})(as_colour(x))
 
         params = read_weights(self.path, network, inception.EPSILON)
         return Extractor("Inception", features, params, cpu_batch=32)
@@ -86,9 +81,9 @@ def lpips_distances() -> Extractor:
     """LPIPS between images 0 and 1, 2 and 3, and so on."""
     network = lpips.Lpips()
 
-    def distances(params: Any, images: jax.Array) -> Any:
-        return network.apply(
-            {"params": params}, resize(images, max(images.shape[1], lpips.MIN_SIZE))
+    def distances(params: Params, images: jax.Array) -> jax.Array:
+        return network.bind({"params": params})(
+            resize(images, max(images.shape[1], lpips.MIN_SIZE))
         )
 
     return Extractor("LPIPS", distances, read_weights(lpips.WEIGHTS.path(), network))
@@ -98,7 +93,7 @@ def identities(template: np.ndarray) -> Extractor:
     """SFace's embeddings of faces that are framed by `template`."""
     recogniser = recognise.shared()
 
-    def embed(weights: Any, images: jax.Array) -> jax.Array:
+    def embed(weights: Params, images: jax.Array) -> jax.Array:
         return recogniser.embed(weights, recognise.reframe(images.astype(jnp.float32), template))
 
     return Extractor("SFace", embed, recogniser.weights)

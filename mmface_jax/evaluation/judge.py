@@ -1,31 +1,31 @@
-"""The attribute judge: a ResNet-50 fitted to real labels. No generator is ever trained with it."""
+"""The attribute classifier, or judge: a ResNet-50 fitted to real labels, used only to evaluate."""
 
+import contextlib
 import hashlib
 import logging
 import shutil
-from typing import Any
 
+import filelock
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import safetensors.numpy
-from flax import traverse_util
 
+from mmface_jax.config.cache import cache_folder
+from mmface_jax.config.schema import single_stage
 from mmface_jax.data.batch import Batch
 from mmface_jax.data.conditions import Schema
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
 from mmface_jax.evaluation.features import Extractor, resize
 from mmface_jax.evaluation.networks import resnet
-from mmface_jax.methods.base import Loss, Networks, Outcome, Update
+from mmface_jax.methods.base import Loss, Networks, Outcome, Term, Update
 from mmface_jax.methods.labels import label_loss
-from mmface_jax.nn import runtime
 from mmface_jax.nn.pretrained import read_weights
-from mmface_jax.runs.modelfile import write_arrays
+from mmface_jax.nn.variables import Params, to_arrays, to_variables
+from mmface_jax.runs.modelfile import read_arrays, write_arrays
 from mmface_jax.runs.run import Run
-from mmface_jax.runs.schedule import one_stage
 from mmface_jax.training.loop import Job, Trainer
 
 log = logging.getLogger(__name__)
@@ -59,49 +59,55 @@ class Judge:
         backbone = self.backbone.init(key, jnp.zeros((1, SIZE, SIZE, 3)))["params"]
         return self.networks(backbone, head=self.head.init(key, jnp.zeros((1, 2048)))["params"])
 
-    def networks(self, backbone: dict[str, Any], **trained: Any) -> Networks:
+    def networks(self, backbone: Params, **trained: Params) -> Networks:
         if self.kind == "frozen":
             return {"judge": {"params": trained}, "backbone": {"params": backbone}}
         return {"judge": {"params": {**backbone, **trained}}}
 
-    def logits(self, networks: Networks, images: jax.Array, tuning: bool = False) -> Any:
-        backbone = self.backbone.clone(tuning=tuning, rough=not tuning)
+    def logits(self, networks: Networks, images: jax.Array, tuning: bool = False) -> jax.Array:
+        backbone = self.backbone.clone(tuning=tuning, mixed_precision=not tuning)
         params = {name: layer for net in networks.values() for name, layer in net["params"].items()}
-        features: Any = backbone.apply({"params": params}, resize(images, SIZE))
-        return self.head.apply({"params": params["head"]}, _HEAD_GAIN * features.mean((1, 2)))
+        features = backbone.bind({"params": params})(resize(images, SIZE))
+        return self.head.bind({"params": params["head"]})(_HEAD_GAIN * features.mean((1, 2)))
 
     def loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        logits = self.logits(networks, batch.images[0], tuning=self.kind == "finetuned")
-        value = label_loss(self.schema, logits, batch.labels[:, 0]).mean()
-        return Outcome(value, {"labels": value})
+        logits = self.logits(
+            networks, jnp.asarray(batch.images[0]), tuning=self.kind == "finetuned"
+        )
+        value = label_loss(self.schema, logits, jnp.asarray(batch.labels)[:, 0]).mean()
+        return Outcome({"labels": Term(value)})
 
 
 def trained_judge(data: Dataset, resolution: int, kind: str) -> Extractor:
-    """Logits for images of the data's first modality. It is trained once, and then cached."""
+    """Gives logits for images of the data's first modality. It is trained once, and then cached."""
     data = Dataset(data.folder, data.domain.schema, data.domain.names[:1])
     steps = int(np.clip(_PASSES[kind] * len(data.train[0]) // _BATCH, *_STEPS))
     judge = Judge(data.domain.schema, kind, steps)
     recipe = data.fingerprint(), resolution, kind, steps, SIZE, _RATES[kind]
-    run = Run(
-        runtime.cache_folder() / "judges" / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24]
-    )
-    path = run.folder / "judge.safetensors"
-    if not path.exists():
-        with run.exclusive():
+    run = Run(cache_folder("judges") / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24])
+    path, lock = run.folder / "judge.safetensors", filelock.FileLock(f"{run.folder}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        log.info("Waiting for another process, which is training the same attribute judge.")
+        lock.acquire()
+    with contextlib.ExitStack() as held:
+        held.callback(lock.release)
+        if not path.exists():
             log.info("Training the attribute judge, once for this data (%d steps).", steps)
-            arrays = traverse_util.flatten_dict(_train(judge, data, resolution, run), sep="/")
-            write_arrays(path, arrays)
+            run.folder.mkdir(exist_ok=True)
+            write_arrays(path, to_arrays(_train(judge, data, resolution, run), "/"))
             shutil.rmtree(run.checkpoints.folder)
-    networks = traverse_util.unflatten_dict(safetensors.numpy.load_file(path), sep="/")
-    return Extractor("Judge", judge.logits, networks)
+    arrays = read_arrays(path, "Remove it, and it will be trained again.")
+    return Extractor("Judge", judge.logits, to_variables(arrays, "/"))
 
 
 def _train(judge: Judge, data: Dataset, resolution: int, run: Run) -> Networks:
     batch_size = -(-_BATCH // jax.device_count()) * jax.device_count()
     job = Job(
-        one_stage(resolution, judge.steps, batch_size),
+        single_stage(resolution, judge.steps, batch_size),
         method=lambda _: judge,
-        batch=Sampler(data, batch_size, seed=0, flip=True),
-        start=judge.networks(read_weights(resnet.WEIGHTS.path(), judge.backbone)),
+        sampler=Sampler(data, batch_size, seed=0, flip=True),
+        start=[judge.networks(read_weights(resnet.WEIGHTS.path(), judge.backbone))],
     )
-    return jax.device_get(Trainer(job, run).train().networks)
+    return Trainer(job, run).train().networks

@@ -9,15 +9,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import traverse_util
 
 from mmface_jax.data.store import Dataset, Part
 from mmface_jax.evaluation import consistency, distances, features, fidelity, reference, variety
 from mmface_jax.evaluation.judge import trained_judge
 from mmface_jax.faces.align import TEMPLATE
 from mmface_jax.faces.recognise import SAME_PERSON
-from mmface_jax.inference.model import Model, Pictures
+from mmface_jax.inference.generator import Pictures
+from mmface_jax.inference.model import Model
 from mmface_jax.nn import runtime
+from mmface_jax.nn.variables import to_arrays
 
 log = logging.getLogger(__name__)
 
@@ -105,15 +106,15 @@ class Measurement:
         if count := len(schema.attributes):
             rng = np.random.default_rng(self.seed)
             labels = np.stack([model.file.pool.complete(rng, row) for row in test.labels[chosen]])
-            noise = model.draw(None, None, len(labels), self.seed)[0]
-            on_copies = judge(model.render(noise, schema.encode(labels))[name])
+            latents = model.draw(None, None, len(labels), self.seed)[0]
+            on_copies = judge(model.render(latents, schema.encode(labels))[name])
             result["mse"] = fidelity.score_error(on_real[:, :count], on_copies[:, :count])
         return {name: result}
 
     def consistency(self) -> Figures:
         model, count = self.model, min(self.samples, consistency.GALLERY)
-        noise, labels = (x[:count] for x in self.inputs)
-        untrained = _untrained(model).render(noise, model.schema.encode(labels))
+        latents, labels = (x[:count] for x in self.inputs)
+        untrained = _untrained(model).render(latents, model.schema.encode(labels))
         result = {}
         for first, other in itertools.product(self.data.train[:1], self.data.train[1:]):
             names = first.modality.name, other.modality.name
@@ -176,6 +177,4 @@ def _untrained(model: Model) -> Model:
     variables = runtime.jit(lambda key: model.method.init(key)[model.method.product])(
         jax.random.key(0)
     )
-    return Model(
-        dataclasses.replace(model.file, arrays=traverse_util.flatten_dict(variables, sep="."))
-    )
+    return Model(dataclasses.replace(model.file, arrays=to_arrays(variables)))

@@ -1,15 +1,17 @@
 """The real faces that a model is measured against."""
 
 import contextlib
+import dataclasses
 import hashlib
+import io
 import logging
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from mmface_jax.config.cache import cache_folder
 from mmface_jax.config.data import Options
 from mmface_jax.data import prepare, summary
 from mmface_jax.data.conditions import Schema
@@ -17,25 +19,23 @@ from mmface_jax.data.store import Dataset, Part
 from mmface_jax.errors import UserError
 from mmface_jax.evaluation.features import Extractor, InceptionChoice
 from mmface_jax.inference.model import Model
-from mmface_jax.io import buckets
-from mmface_jax.nn import runtime
+from mmface_jax.io import buckets, files
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def real_faces(model: Model, path: str, labelled: bool, **source: Any) -> Iterator[Dataset]:
+def real_faces(model: Model, source: Options, labelled: bool) -> Iterator[Dataset]:
     """Data at the model's size and framing. A source is prepared in a temporary folder."""
     domain = model.file.domain
     schema = domain.schema if labelled else None
     with tempfile.TemporaryDirectory() as scratch:
-        folder = buckets.fetched(path)
+        folder = buckets.fetched(source.path)
         if not prepare.is_prepared(folder):
-            options = Options(
-                path,
+            options = dataclasses.replace(
+                source,
                 attributes=(",".join(schema.attributes) or "none") if schema else "",
                 sketch=any(modality.derived_from for modality in domain.modalities),
-                **source,
             )
             folder = Path(scratch)
             report = summary.read(prepare.Source(options).write(folder, model.resolution, domain))
@@ -66,7 +66,7 @@ def _matching(model: Model, data: Dataset, schema: Schema | None) -> Dataset:
 
 
 def some(part: Part, count: int) -> np.ndarray:
-    """Up to `count` of a part's images, by index. It is always the same random choice."""
+    """The indices of up to `count` of a part's images. It is always the same random choice."""
     return np.random.default_rng(0).permutation(len(part))[:count]
 
 
@@ -75,11 +75,9 @@ def cached_features(images: np.ndarray, choice: InceptionChoice, extract: Extrac
     digest = hashlib.sha256(images.tobytes())
     digest.update(choice.digest)
     digest.update(ascii((images.shape, choice.size, choice.weights_2015 is None)).encode())
-    path = runtime.cache_folder() / "features" / f"{digest.hexdigest()[:24]}.npy"
+    path = cache_folder("features") / f"{digest.hexdigest()[:24]}.npy"
     if not path.exists():
-        features = extract(images)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            np.save(partial, features)
-        Path(partial.name).replace(path)
-    return np.load(path)
+        np.save(stored := io.BytesIO(), extract(images))
+        files.write_bytes(path, stored.getvalue())
+    with files.reading(path, "Remove it, and it will be computed again."):
+        return np.asarray(np.load(path))

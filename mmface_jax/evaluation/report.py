@@ -125,13 +125,13 @@ def as_text(figures: Figures) -> str:
 
 def _attribute_grids(measurement: Measurement) -> Iterator[str]:
     model, seed = measurement.model, measurement.seed
-    noise, labels = model.draw(None, None, 12, seed)
+    latents, labels = model.draw(None, None, 12, seed)
     for column, name in enumerate(model.schema.fields):
         rows = []
-        for value in model.trained_values(column):
+        for value in model.file.trained_values(column):
             changed = labels.copy()
             changed[:, column] = value
-            rows.append(model.render(noise, model.schema.encode(changed))[model.modalities[0]])
+            rows.append(model.render(latents, model.schema.encode(changed))[model.modalities[0]])
         yield page.paragraph(f"{name}: the same seeds at each of its values.")
         yield page.picture(images.grid(rows, columns=12), name)
 

@@ -6,7 +6,7 @@ from mmface_jax.runs import history
 from mmface_jax.runs.run import Run
 
 _CHARTS = {
-    "Critic": "critic_",
+    "Discriminator": "critic_",
     "Generator": "generator_",
     "Score (lower is better)": "fid",
     "Variety (1 is as real)": "variety",
@@ -16,7 +16,10 @@ _CHARTS = {
 def write_run_report(run: Run) -> None:
     records = history.read(run.metrics)
     ends = {record["resolution"]: record["step"] for record in records}
-    best, by_step = history.best_steps(records), {record["step"]: record for record in records}
+    best, by_step = (
+        history.best_steps(records, run.checkpoints.steps()),
+        {record["step"]: record for record in records},
+    )
     rows: list[list[object]] = [["Size", "Last step", "Best step", "Score", "Measure"]]
     for size, end in ends.items():
         scored = by_step[best[size]] if size in best else None

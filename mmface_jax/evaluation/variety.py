@@ -4,19 +4,20 @@ import numpy as np
 
 from mmface_jax.data.store import Part, resize
 from mmface_jax.evaluation.distances import squared_distances
-from mmface_jax.inference.model import Model, Pictures
+from mmface_jax.inference.generator import Pictures
+from mmface_jax.inference.model import Model
 
 COMPARED_SIZE = 32
 
 
 def twins(model: Model, pairs: int, seed: int = 0) -> Pictures:
-    """Faces 0 and 1, 2 and 3, and so on, have the same conditions and different seeds."""
-    noise, labels = model.draw(None, None, 2 * pairs, seed)
-    return model.render(noise, model.schema.encode(labels[::2].repeat(2, axis=0)))
+    """Faces whose consecutive pairs have the same conditions and different seeds."""
+    latents, labels = model.draw(None, None, 2 * pairs, seed)
+    return model.render(latents, model.schema.encode(labels[::2].repeat(2, axis=0)))
 
 
 def real_twins(part: Part, resolution: int, pairs: int) -> np.ndarray:
-    """Like `twins`, but real: images of two different people with the same labels."""
+    """Real images whose consecutive pairs show different people with the same labels."""
     people = np.unique(part.subjects, return_index=True)[1]
     kinds = np.unique(part.labels[people], axis=0, return_inverse=True)[1].ravel()
     order = kinds.argsort(kind="stable")[: len(people) // 2 * 2].reshape(-1, 2)
@@ -27,7 +28,7 @@ def real_twins(part: Part, resolution: int, pairs: int) -> np.ndarray:
 
 
 def pixel_spread(pairs: np.ndarray) -> float:
-    """The root-mean-square difference within consecutive pairs, at 8 px so that grain is none."""
+    """The root-mean-square difference within consecutive pairs, at 8 px to ignore fine grain."""
     small = np.stack([resize(image, 8) for image in pairs]).astype(np.float32)
     return float(np.sqrt(np.square(small[::2] - small[1::2]).mean()))
 

@@ -15,6 +15,7 @@ YUNET = Weights(
     "opencv/face_detection_yunet",
     "face_detection_yunet_2023mar.onnx",
     ("face_detection_yunet_2023mar.onnx", "face_detection_yunet_2023mar_int8bq.onnx"),
+    sha256="8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
 )
 
 # YuNet sees faces of 10 to 300 px, so the photo is searched at these sizes, largest faces first.

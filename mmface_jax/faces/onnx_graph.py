@@ -1,45 +1,56 @@
-"""Running, in JAX, the few ONNX operators that SFace uses. Activations are kept channels-last."""
+"""Runs the few ONNX operators that SFace uses in JAX, with channels-last activations."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mmface_jax.errors import UserError
-from mmface_jax.nn.convolution import convolve
-from mmface_jax.nn.cpu.depthwise import depthwise
+from mmface_jax.nn.convolution import convolve, depthwise
 
 
-def _dequantise(values: Any, scale: Any, zero: Any, axis: int, block_size: int) -> np.ndarray:
+def _dequantise(
+    values: np.ndarray, scale: np.ndarray, zero: np.ndarray, axis: int, block_size: int
+) -> np.ndarray:
     blocks = np.arange(values.shape[axis]) // block_size
     return (values.astype(np.float32) - zero.take(blocks, axis)) * scale.take(blocks, axis)
 
 
-def _conv(x: Any, kernel: Any, strides: list[int], group: int, **_: Any) -> Any:
+def _conv(
+    x: jax.Array, kernel: jax.Array, strides: list[int], group: int, **_: object
+) -> jax.Array:
     if group > 1:
-        return depthwise(x, kernel[:, :, 0], strides[0])
+        return depthwise(x, kernel, strides[0])
     return x @ kernel[0, 0] if len(kernel) == 1 else convolve(x, kernel)
 
 
-def _gemm(x: Any, weight: Any, bias: Any, **_: Any) -> Any:
+def _gemm(x: jax.Array, weight: jax.Array, bias: jax.Array, **_: object) -> jax.Array:
     # For a lone row, XLA would transpose all the weights in each gradient.
     return (jnp.pad(x, ((0, 1), (0, 0))) @ weight.T)[:-1] + bias
 
 
-def _batch_norm(x: Any, gain: Any, bias: Any, mean: Any, var: Any, epsilon: float, **_: Any) -> Any:
+def _batch_norm(
+    x: jax.Array,
+    gain: jax.Array,
+    bias: jax.Array,
+    mean: jax.Array,
+    var: jax.Array,
+    epsilon: float,
+    **_: object,
+) -> jax.Array:
     return (x - mean) * (gain * jax.lax.rsqrt(var + epsilon)) + bias
 
 
-_ON_WEIGHTS: dict[str, Callable[..., Any]] = {
+_ON_WEIGHTS: dict[str, Callable[..., np.ndarray]] = {
     "Constant": lambda **_: np.zeros(()),  # Only a dropout rate, which inference ignores.
     "DequantizeLinear": _dequantise,
     "Reshape": lambda x, shape: x.reshape(shape),
 }
-_ON_IMAGES: dict[str, Callable[..., Any]] = {
+_ON_IMAGES: dict[str, Callable[..., jax.Array]] = {
     "BatchNormalization": _batch_norm,
     "Conv": _conv,
     "Dropout": lambda x, *_, **__: x,
@@ -55,7 +66,7 @@ class _Node(NamedTuple):
     kind: str
     inputs: tuple[str, ...]
     output: str
-    attributes: dict[str, Any]
+    attributes: dict[str, object]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +101,7 @@ class Graph:
         used = {name for node in nodes for name in node.inputs}
         return cls(tuple(nodes), {name: known[name] for name in used & known.keys()})
 
-    def apply(self, weights: dict[str, Any], images: jax.Array) -> jax.Array:
+    def apply(self, weights: Mapping[str, jax.Array], images: jax.Array) -> jax.Array:
         values = {**weights, self.nodes[0].inputs[0]: images}
         for kind, inputs, output, attributes in self.nodes:
             values[output] = _ON_IMAGES[kind](*(values[name] for name in inputs), **attributes)

@@ -1,7 +1,6 @@
 """SFace (Zhong et al., arXiv:2205.12010) in JAX, run from its ONNX file, and differentiable."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +9,13 @@ import numpy as np
 from mmface_jax.faces.align import similarity
 from mmface_jax.faces.onnx_graph import Graph
 from mmface_jax.io.weights import Weights
+from mmface_jax.nn.variables import Params
 
 SFACE = Weights(
     "opencv/face_recognition_sface",
     "face_recognition_sface_2021dec.onnx",
     ("face_recognition_sface_2021dec.onnx", "face_recognition_sface_2021dec_int8bq.onnx"),
+    sha256="0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
 )
 SIZE = 112
 SAME_PERSON = 0.363
@@ -42,7 +43,7 @@ class Recogniser:
         self.graph = Graph.read(SFACE.path())
         self.weights = self.graph.weights
 
-    def embed(self, weights: dict[str, Any], faces: jax.Array) -> jax.Array:
+    def embed(self, weights: Params, faces: jax.Array) -> jax.Array:
         """[n, 112, 112, 3] RGB from 0 to 255, to [n, 128]."""
         features = self.graph.apply(weights, faces)
         return features / jnp.linalg.norm(features, axis=-1, keepdims=True)

@@ -1,1 +1,1 @@
-"""A loaded model, and what can be done with it."""
+"""A loaded model, which generates, interpolates, inverts and edits faces."""

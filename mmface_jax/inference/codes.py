@@ -1,4 +1,4 @@
-"""What a generated face was made from, which its PNG carries so that it can be varied later."""
+"""A generated face's latent and labels, which its PNG carries so that it can be varied later."""
 
 import base64
 import json
@@ -42,8 +42,8 @@ class Code(NamedTuple):
             ) from None
 
     def varied(self, amount: float, seed: int) -> np.ndarray:
-        """A latent that keeps this one at 0 and forgets it at 1. It stays normally distributed."""
-        # The latent is part of the seed, or each round of closing in would step the same ways.
+        """Mixes in new noise, from none at 0 to all at 1. The result is still a normal sample."""
+        # The latent is part of the seed, or each round of variations would step the same ways.
         rng = np.random.default_rng([seed, zlib.crc32(self.latent.tobytes())])
         step = rng.standard_normal(len(self.latent), np.float32)
         return (1 - amount**2) ** 0.5 * self.latent + amount * step

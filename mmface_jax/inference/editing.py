@@ -1,10 +1,10 @@
-"""Aging and editing a real face: find it, invert it, switch its conditions, and put it back."""
+"""Ages and edits a real face: finds it, inverts it, changes its conditions and pastes it back."""
 
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from mmface_jax.data.conditions import AGE, UNKNOWN
 from mmface_jax.errors import BadPicture, UserError
 from mmface_jax.inference import portrait as portraits
 from mmface_jax.inference.codes import KEY
-from mmface_jax.inference.model import Attributes, Model
+from mmface_jax.inference.generator import Attributes, TrainedGenerator
 from mmface_jax.inference.portrait import Picture, Portrait
-from mmface_jax.inference.projector import Likeness, Mirror, Progress
+from mmface_jax.inference.projector import Inversion, Progress, Projector
 from mmface_jax.io import images
 from mmface_jax.io.weights import MissingWeights
 
@@ -26,9 +26,31 @@ POOR = 0.6
 
 _CLOSE_UP = 256
 
+Ages = str | float | Iterable[float | str]
+
+
+class EditOptions(TypedDict, total=False):
+    """The keywords that `Model.age` and `Model.edit` share.
+
+    Attributes:
+        current_age: By default, the encoder estimates it.
+        face: Counted from 1 at the left. By default, the largest.
+        aligned: The picture is cropped like the model's faces, so no face is looked for.
+        modality: What the picture is. By default, the model's first modality.
+        method: "tuned", or one of Age-cGAN's: "encoder", "pixel", "identity" or "combined".
+        progress: Called with the share that is done and a description.
+    """
+
+    current_age: float | str | None
+    face: int | None
+    aligned: bool
+    modality: str | None
+    method: str
+    progress: Progress
+
 
 class Source(NamedTuple):
-    """Which of a picture's `faces` was used, its age group, and the generator's copy of it."""
+    """Which of a picture's `faces` was used, its age group, and its reconstruction."""
 
     face: int
     faces: int
@@ -39,7 +61,7 @@ class Source(NamedTuple):
 
 
 class Edited(dict[str, np.ndarray]):
-    """Per modality, the generator's own uint8 [size, size, channels].
+    """Per modality, the generated face as uint8 [size, size, channels].
 
     Attributes:
         picture: The input at its full size, with the face changed.
@@ -47,10 +69,10 @@ class Edited(dict[str, np.ndarray]):
         similarity: SFace's cosine between that face and the original.
     """
 
-    def __init__(self, likeness: Likeness, labels: np.ndarray, source: Source) -> None:
-        model = likeness.mirror.model
-        super().__init__(zip(model.modalities, likeness.faces(labels), strict=True))
-        changed, self.similarity = likeness.changed(labels)
+    def __init__(self, inverted: Inversion, labels: np.ndarray, source: Source) -> None:
+        model = inverted.projector.model
+        super().__init__(zip(model.modalities, inverted.faces(labels), strict=True))
+        changed, self.similarity = inverted.changed(labels)
         self.picture, self.close_up = changed.image, changed.close_up(_CLOSE_UP)
         self.source, self.conditions = source, model.schema.describe(labels)
         self.poor = self.similarity < POOR
@@ -72,33 +94,33 @@ class Aged(dict[str, np.ndarray]):
 
 
 def age(
-    model: Model, photo: Picture, to: Any = (), attributes: Attributes = None, **options: Any
-) -> Aged:
-    """`to` lists ages in years, or groups; by default, all. The options are those of `changes`."""
+    model: TrainedGenerator, photo: Picture, to: Ages = (), attributes: Attributes = None,
+    **options: Unpack[EditOptions],
+) -> Aged:  # fmt: skip
+    """`to` lists ages in years, or groups. By default it is all the groups."""
     return Aged(changes(model, photo, age_requests(model, to, attributes), **options))
 
 
 def edit(
-    model: Model, picture: Picture, attributes: Attributes, age: float | str | None, **options: Any
-) -> Edited:
-    """What is not asked for stays as the picture has it. The options are those of `changes`."""
+    model: TrainedGenerator, picture: Picture, attributes: Attributes, age: float | str | None,
+    **options: Unpack[EditOptions],
+) -> Edited:  # fmt: skip
+    """What is not asked for stays as the picture has it."""
     return changes(model, picture, {"edited": model.request(attributes, age)}, **options)["edited"]
 
 
-def age_requests(model: Model, to: Any, attributes: Attributes = None) -> dict[str, np.ndarray]:
+def age_requests(
+    model: TrainedGenerator, to: Ages, attributes: Attributes = None
+) -> dict[str, np.ndarray]:
     if not model.ages:
         raise UserError("This model has no age condition. Train one on faces with an age column.")
-    if isinstance(to, str):
-        to = listed(to)
-    rows = [
-        model.request(attributes, age)
-        for age in list(to if isinstance(to, Iterable) else [to]) or model.ages
-    ]
+    ages = listed(to) if isinstance(to, str) else [*to] if isinstance(to, Iterable) else [to]
+    rows = [model.request(attributes, age) for age in ages or [*model.ages]]
     return {AGE.values[row[model.schema.column(AGE.name)]]: row for row in rows}
 
 
 def changes(
-    model: Model,
+    model: TrainedGenerator,
     picture: Picture,
     requests: Mapping[str, np.ndarray],
     *,
@@ -109,46 +131,38 @@ def changes(
     method: str = "tuned",
     progress: Progress = lambda *_: None,
 ) -> dict[str, Edited]:
-    """One result for each row of wanted labels.
-
-    Args:
-        current_age: By default, the encoder estimates it.
-        face: Counted from 1 at the left. By default, the largest.
-        aligned: The picture is cropped like the model's faces, so none is looked for.
-        modality: What the picture is. By default, the model's first modality.
-        method: "tuned", or one of Age-cGAN's: "encoder", "pixel", "identity" or "combined".
-    """
-    mirror = Mirror(model, _modality_index(model, modality))
+    """Inverts the picture once, and makes one result for each row of wanted labels."""
+    projector = Projector(model, _modality_index(model, modality))
     known = model.request(None, current_age)
     progress(0.0, "Finding the face")
     with _naming(picture) as name:
-        image = portraits.read(picture, mirror.modality)
+        image = portraits.read(picture, projector.modality)
         if aligned or (isinstance(picture, (str, Path)) and images.has_mark(Path(picture), KEY)):
             if face not in (None, 1):
                 raise UserError(f"it is one cropped face, and has no face {face}")
-            portrait = Portrait.whole(image, mirror.template)
+            portrait = Portrait.whole(image, projector.template)
         else:
-            portrait = Portrait.find(image, mirror.template, face)
+            portrait = Portrait.find(image, projector.template, face)
     if portrait.faces > 1 and face is None:
         log.info(
             "%s shows %d faces. The largest is used: %d from the left. --face picks another.",
             name, portrait.faces, portrait.number,
         )  # fmt: skip
     asked = next(iter(requests.values()))
-    known = np.where(mirror.lacking(portrait, asked), 1 - asked, known)
-    (likeness,) = mirror.likenesses([portrait], [known], method, progress)
+    known = np.where(projector.lacking(portrait, asked), 1 - asked, known)
+    (inverted,) = projector.invert([portrait], [known], method, progress)
     source = Source(
         portrait.number,
         portrait.faces,
-        model.schema.describe(likeness.labels).get(AGE.name),  # type: ignore[arg-type]
+        str(model.schema.describe(inverted.labels)[AGE.name]) if model.ages else None,
         current_age is None,
         portrait.close_up(_CLOSE_UP),
-        likeness.reconstruction,
+        inverted.reconstruction,
     )
     edits = {}
     for done, (key, wanted) in enumerate(requests.items()):
         progress(0.7 + 0.3 * done / len(requests), f"Drawing {key}")
-        edits[key] = Edited(likeness, np.where(wanted == UNKNOWN, likeness.labels, wanted), source)
+        edits[key] = Edited(inverted, np.where(wanted == UNKNOWN, inverted.labels, wanted), source)
     if (asked != UNKNOWN).any() and all(e.similarity == 1 for e in edits.values()):
         log.warning(
             "%s seems to be as asked already, and is unchanged. If its age is misread, give "
@@ -167,7 +181,7 @@ def find_faces(picture: Picture) -> list[np.ndarray]:
         ]
 
 
-def _modality_index(model: Model, name: str | None) -> int:
+def _modality_index(model: TrainedGenerator, name: str | None) -> int:
     names: Sequence[str] = [*map(fold, model.modalities)]
     if name and fold(name) not in names:
         raise UserError(

@@ -1,8 +1,9 @@
-"""From a real face to a generator's latent (Age-cGAN, section 2.2), and on to its weights."""
+"""GAN inversion by optimisation: Age-cGAN's latent search (section 2.2), and pivotal tuning."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,8 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from mmface_jax.data.batch import Array
 from mmface_jax.faces import recognise
+from mmface_jax.methods.base import Images
+from mmface_jax.methods.gan import generate
 from mmface_jax.nn import runtime
+from mmface_jax.nn.variables import Params, Variables
 from mmface_jax.optim import lbfgsb
 
 BOUND = 3.0
@@ -31,67 +36,57 @@ COMBINED = Objective(1.0, 0.03)
 
 
 class Target(NamedTuple):
-    """A face in [-1, 1] at the model's size, its embedding, and its encoded conditions."""
+    """A face in [-1, 1] at the model's size, its SFace embedding, and its encoded conditions."""
 
-    face: Any
-    embedding: Any
-    conditions: Any
+    face: Array
+    embedding: Array
+    conditions: Array
 
 
 @dataclasses.dataclass(frozen=True)
-class Inverter:
-    """One modality of a generator. Equal ones share their compiled programs."""
+class Problem:
+    """The inversion of one modality of a generator. Weights are arguments, never fields."""
 
     generator: nn.Module
     modality: int
     alpha: float
     template: tuple[tuple[float, float], ...]
 
-    def paint(self, variables: Any, latent: jax.Array, conditions: jax.Array) -> Any:
+    def apply(self, variables: Variables, latent: Array, conditions: Array) -> Images:
         """One face, in every modality."""
-        faces: Any = self.generator.apply(variables, latent[None], conditions[None], self.alpha)
-        return [face[0] for face in faces]
+        inputs = jnp.asarray(latent)[None], jnp.asarray(conditions)[None]
+        return tuple(x[0] for x in generate(self.generator, variables, *inputs, self.alpha))
 
-    def embed(self, weights: Any, faces: jax.Array) -> jax.Array:
-        framed = recognise.reframe((faces + 1) * 127.5, np.array(self.template))
-        return recognise.shared().embed(weights, framed)
+    def embed(self, sface: Params, faces: Array) -> jax.Array:
+        framed = recognise.reframe((jnp.asarray(faces) + 1) * 127.5, np.array(self.template))
+        return recognise.shared().embed(sface, framed)
 
-    def cost(
-        self, objective: Objective, variables: Any, weights: Any, target: Target, latent: jax.Array
-    ) -> jax.Array:
-        face = self.paint(variables, latent, target.conditions)[self.modality]
-        total = objective.pixels * jnp.square(face - target.face).mean()
-        if objective.identity:
-            embedding = self.embed(weights, face[None])[0]
-            total += objective.identity * jnp.square(embedding - target.embedding).sum()
-        return total + objective.prior * jnp.square(latent).mean()
+    def search(
+        self, objective: Objective, variables: Variables, sface: Params, targets: Target,
+        starts: Array, iterations: int,
+    ) -> lbfgsb.Result:  # fmt: skip
+        """Runs L-BFGS-B for a batch of targets at once."""
 
+        def cost(target: Target, latent: jax.Array) -> jax.Array:
+            face = self.apply(variables, latent, target.conditions)[self.modality]
+            total = objective.pixels * jnp.square(face - target.face).mean()
+            if objective.identity:
+                embedding = self.embed(sface, face[None])[0]
+                total += objective.identity * jnp.square(embedding - target.embedding).sum()
+            return total + objective.prior * jnp.square(latent).mean()
 
-@functools.cache
-def searcher(inverter: Inverter, objective: Objective) -> Any:
-    """(variables, SFace's weights, targets, starts, iterations) to a batch of `lbfgsb.Result`."""
-
-    def search(variables: Any, weights: Any, targets: Target, starts: Any, iterations: Any) -> Any:
         def one(target: Target, start: jax.Array) -> lbfgsb.Result:
-            cost = functools.partial(inverter.cost, objective, variables, weights, target)
-            return lbfgsb.run(cost, start, -BOUND, BOUND, iterations=iterations)
+            own = functools.partial(cost, target)
+            return lbfgsb.run(own, start, -BOUND, BOUND, iterations=iterations)
 
-        return jax.vmap(one)(targets, starts)
+        return jax.vmap(one)(targets, jnp.asarray(starts))
 
-    return runtime.jit(search)
+    def tune(self, variables: Variables, target: Target, latent: Array) -> Variables:
+        """Fits the generator to one face by pivotal tuning, or PTI (arXiv:2106.05744)."""
 
-
-@functools.cache
-def tuner(inverter: Inverter) -> Any:
-    """(variables, target, latent) to the variables of a generator for that one face.
-
-    This is pivotal tuning (Roich et al., arXiv:2106.05744).
-    """
-
-    def tune(variables: Any, target: Target, latent: jax.Array) -> Any:
-        def loss(params: Any) -> jax.Array:
-            faces = inverter.paint({**variables, "params": params}, latent, target.conditions)
-            error = faces[inverter.modality] - target.face
+        def loss(params: Params) -> jax.Array:
+            faces = self.apply({**variables, "params": params}, latent, target.conditions)
+            error = faces[self.modality] - target.face
             edges = sum(jnp.abs(jnp.diff(error, axis=axis)).mean() for axis in (0, 1))
             return jnp.abs(error).mean() + edges
 
@@ -100,17 +95,32 @@ def tuner(inverter: Inverter) -> Any:
         sizes = jax.tree.map(lambda x: jnp.sqrt(jnp.square(x).mean()) * (x.ndim > 1), start)
         adam = optax.scale_by_adam(0.8, 0.99)
 
-        def step(index: jax.Array, carry: Any) -> Any:
+        def step(index: int, carry: tuple[Params, optax.OptState]) -> tuple[Params, optax.OptState]:
             params, state = carry
             change, state = adam.update(jax.grad(loss)(params), state)
-            pace = _TUNING_RATE * jnp.minimum(
-                (index + 1) / 5, 2 * (1 - index / _TUNING_STEPS)
-            ).clip(0, 1)
-            return jax.tree.map(
-                lambda x, dx, size: x - pace * size * dx, params, change, sizes
-            ), state
+            ramp = jnp.minimum((index + 1) / 5, 2 * (1 - index / _TUNING_STEPS)).clip(0, 1)
+            rate = _TUNING_RATE * ramp
+            return jax.tree.map(lambda x, dx, s: x - rate * s * dx, params, change, sizes), state
 
         params, _ = jax.lax.fori_loop(0, _TUNING_STEPS, step, (start, adam.init(start)))
         return {**variables, "params": params}
 
-    return runtime.jit(tune)
+
+class Programs(NamedTuple):
+    """A `Problem`'s methods, compiled."""
+
+    apply: Callable[[Variables, Array, Array], Images]
+    embed: Callable[[Params, Array], jax.Array]
+    search: Callable[[Objective, Variables, Params, Target, Array, int], lbfgsb.Result]
+    tune: Callable[[Variables, Target, Array], Variables]
+
+
+@functools.cache
+def compiled(problem: Problem) -> Programs:
+    """Equal problems share their programs, so that no photo traces the networks again."""
+    return Programs(
+        runtime.jit(problem.apply),
+        runtime.jit(problem.embed),
+        runtime.jit(problem.search, static_argnums=0),
+        runtime.jit(problem.tune),
+    )

@@ -1,9 +1,8 @@
-"""A user's picture, and where one face lies in it."""
+"""Reads a user's picture, and locates one face in it."""
 
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -23,7 +22,7 @@ _detector = functools.cache(Detector)
 
 
 def read(picture: Picture, modality: Modality | None = None) -> np.ndarray:
-    """uint8 [height, width, 1 or 3], as a viewer shows it."""
+    """The picture as a viewer shows it, as uint8 [height, width, 1 or 3]."""
     if isinstance(picture, np.ndarray):
         image = np.atleast_3d(picture)
         if image.dtype != np.uint8 or image.shape[2:] not in ((1,), (3,), (4,)) or not image.size:
@@ -62,7 +61,7 @@ class Portrait:
 
     @classmethod
     def every(cls, image: np.ndarray, template: np.ndarray = TEMPLATE) -> list["Portrait"]:
-        """From left to right."""
+        """All the faces in a picture, from left to right."""
         faces = _detector().every(image)
         return [cls(image, f.landmarks, template, n, len(faces)) for n, f in enumerate(faces, 1)]
 
@@ -83,17 +82,17 @@ class Portrait:
 
     @classmethod
     def whole(cls, image: np.ndarray, template: np.ndarray) -> "Portrait":
-        """For a picture whose central square is the frame already."""
+        """The portrait of a picture whose central square is already the model's frame."""
         side = min(image.shape[:2])
         return cls(image, template * side + (np.array(image.shape[1::-1]) - side) / 2, template)
 
     @property
     def matrix(self) -> np.ndarray:
-        """From the picture's pixels to fractions of the frame's side."""
+        """The similarity transform from the picture's pixels to fractions of the frame's side."""
         return similarity(self.landmarks, self.template)
 
     def crop(self, size: int, channels: int | None = None) -> np.ndarray:
-        face: Any = align(self.image, self.landmarks, self.template, size)
+        face = align(self.image, self.landmarks, self.template, size)
         if channels == 1 and face.shape[-1] == 3:
             return cv2.cvtColor(face, cv2.COLOR_RGB2GRAY)[..., None]
         return images.as_rgb(face) if channels == 3 else face
@@ -104,5 +103,5 @@ class Portrait:
         zoom = np.clip(frame / min(self.image.shape[:2]), 0.7, 1)
         return align(self.image, self.landmarks, zoom * (self.template - 0.5) + 0.5, size)
 
-    def showing(self, image: np.ndarray) -> "Portrait":
+    def with_image(self, image: np.ndarray) -> "Portrait":
         return dataclasses.replace(self, image=image)

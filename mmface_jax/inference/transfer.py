@@ -1,7 +1,7 @@
-"""Carrying the change between two small generated faces over to the full-size picture.
+"""Transfers the change between two small generated faces to the full-size picture.
 
 Adding their plain difference would leave ghosts wherever a feature moved. So the change is split
-into a motion, which moves the picture's own pixels, and a change of tone, which is added.
+into optical flow, which moves the picture's own pixels, and a residual of tone, which is added.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _ROWS = 512
 
 
 class Change(NamedTuple):
-    """On the model's grid: how far away each pixel is to be fetched, and what is added to it."""
+    """A flow field and an additive residual, both at the model's resolution."""
 
     motion: np.ndarray
     tone: np.ndarray
@@ -44,7 +44,7 @@ def _warp(image: np.ndarray, flow: np.ndarray) -> np.ndarray:
 
 
 def _flow(before: np.ndarray, after: np.ndarray, smoothing: float) -> np.ndarray:
-    """For each pixel of `after`, how far away it is in `before`."""
+    """The optical flow from each pixel of `after` to its place in `before`."""
     grey = (x.mean(-1).clip(0, 255).astype(np.uint8) for x in (after, before))
     new, old = (cv2.resize(x, (_FLOW_SIZE,) * 2, interpolation=cv2.INTER_CUBIC) for x in grey)
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(new, old, None)  # type: ignore[call-overload]
@@ -53,14 +53,14 @@ def _flow(before: np.ndarray, after: np.ndarray, smoothing: float) -> np.ndarray
 
 
 def _face(places: np.ndarray) -> np.ndarray:
-    """1 over the face, falling smoothly to 0 before the frame's edge."""
+    """A mask that is 1 over the face, and falls smoothly to 0 before the frame's edge."""
     radius = (np.abs(2 * places - 1) ** 2.5).sum(-1, keepdims=True) ** 0.4
     inside = ((0.99 - radius) / 0.22).clip(0, 1)
     return inside * inside * (3 - 2 * inside)
 
 
 def _skin(places: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    """Near 0 at the outline, and over the eyes and teeth, which are better than any painted."""
+    """A mask without the outline, the eyes and the teeth, where real pixels look better."""
     mouth = landmarks[3:].mean(0) + np.array([0, 0.02])
     spots = (landmarks[0], _EYE), (landmarks[1], _EYE), (mouth, _MOUTH)
     gaps = [np.square((places - centre) / radii).sum(-1, keepdims=True) for centre, radii in spots]
@@ -85,7 +85,7 @@ def replacement(real: np.ndarray, after: np.ndarray) -> Change:
 def between(
     real: np.ndarray, before: np.ndarray, after: np.ndarray, spared: np.ndarray | None
 ) -> Change:
-    """What turned `before` into `after`, fitted to the `real` face that `before` resembles.
+    """The change from `before` to `after`, registered to the `real` face that `before` resembles.
 
     With the landmarks `spared`, the eyes and the teeth move but keep their tone.
     """
@@ -99,7 +99,7 @@ def between(
 
 
 def apply(change: Change, portrait: Portrait) -> Portrait:
-    """Pixels outside the face stay exactly as they are."""
+    """Applies a change at the picture's own size. Pixels outside the face stay as they are."""
     image, size = portrait.image, len(change.tone)
     tone = change.tone if image.shape[-1] == 3 else change.tone.mean(-1, keepdims=True)
     turn, shift = np.split(portrait.matrix * size, [2], axis=1)
@@ -115,4 +115,4 @@ def apply(change: Change, portrait: Portrait) -> Portrait:
         moved = _sample(region, here + motion, cv2.INTER_LANCZOS4)
         changed = np.rint(moved + _sample(tone, in_frame - 0.5)).clip(0, 255).astype(np.uint8)
         np.copyto(result[top + row : top + row + len(here), left:right], changed, where=inside)
-    return portrait.showing(result)
+    return portrait.with_image(result)

@@ -1,99 +1,165 @@
-"""Folders in a bucket, which are worked on as temporary local copies."""
+"""Folders in a bucket, which are read and written through fsspec as local copies.
+
+Training maps its data into memory and Orbax commits a checkpoint by renaming it. A bucket can do
+neither, which is why the paths are not simply handed to those libraries.
+"""
 
 import contextlib
 import functools
 import re
 import shutil
 import tempfile
+import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from mmface_jax.errors import UserError
+from mmface_jax.io import files
 
 _SCHEMES = ("gs", "file")
-# A bucket cannot rename a folder. Each of these vouches for its own, so it goes up last.
+# Each of these files marks its folder as complete, so it is uploaded after the rest.
 _CHECKPOINT = "_CHECKPOINT_METADATA"
-_SEALS = {"run.json", "model.json", "prepared.json", _CHECKPOINT}
+_MARKERS = {"run.json", "model.json", "prepared.json", _CHECKPOINT}
 _WRITER = ".writer"
+_PIXELS = ".u8"
+RETRY_SECONDS = (1, 4, 15)
 PREPARE_FIRST = (
     "Faces in a bucket must be prepared: run `mmface prepare`, and copy its --out there."
 )
+
+_Stamp = tuple[int, object]
+"""A file's size and its time of change."""
+
+
+class BucketError(UserError):
+    """A transfer failed, and may succeed later."""
 
 
 def is_url(text: object) -> bool:
     return "://" in str(text)
 
 
-class Mirror:
-    """`folder` stands for `url`, and is removed with this object."""
+class LocalCopy:
+    """`folder` stands for `url`. By default it is a temporary one, removed with this object."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, folder: Path | None = None) -> None:
         import fsspec  # Slow to import.
 
         if (scheme := url.partition("://")[0]) not in _SCHEMES:
             raise UserError(f"{url} cannot be opened. Give a local path, or one with gs://.")
-        self.url, options = url.rstrip("/"), {"auto_mkdir": True} if scheme == "file" else {}
+        self.url = url.rstrip("/")
         with self._trying("opened"):
-            self._store, self._root = fsspec.url_to_fs(self.url, **options)
-        scratch = tempfile.mkdtemp(prefix="mmface-")
-        self.close = weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
-        self.folder = Path(scratch, "copy")
-        self._remote: dict[str, Any] = {}  # What the bucket said of each file that was fetched.
-        self._local: dict[str, tuple[int, int] | None] = {}  # Each file as last fetched or sent.
-        self.token = b""  # What names this writer, once it has written.
-        self.on_disk = Path(self._root) if scheme == "file" else None
+            self._store, self._root = fsspec.url_to_fs(self.url)
+        if folder is None:
+            folder = Path(tempfile.mkdtemp(prefix="mmface-"), "copy")
+            weakref.finalize(self, shutil.rmtree, folder.parent, ignore_errors=True)
+        self.folder, self.on_disk = folder, Path(self._root) if scheme == "file" else None
+        self._fetched: dict[str, _Stamp] = {}  # The bucket's stamp of each fetched file.
+        self._synced: dict[str, _Stamp | None] = {}  # The local stamp at the last transfer.
+        self._is_writer = False
 
-    def pull(self, skip: tuple[str, ...] = ()) -> None:
-        """Brings the copy up to date, but for names that start with one of `skip`."""
+    def pull(self, skip: tuple[str, ...] = (), pixels: bool = True) -> None:
+        """Updates the copy, except for names that start with one of `skip`.
+
+        Without `pixels`, prepared data's large files are left for `fetch`.
+        """
         with self._trying("read"):
             listed = self._list()
-            sealed = {name.removesuffix(_CHECKPOINT) for name in listed}
-            whole = {n for n in listed if _checkpoint_of(n) in sealed or not _checkpoint_of(n)}
-            wanted = (name for name in whole if not name.startswith(skip))
-            fresh = [name for name in wanted if self._remote.get(name) != listed[name]]
+            whole = _complete(listed)
+            ends = () if pixels else _PIXELS
+            wanted = (name for name in whole if not (name.startswith(skip) or name.endswith(ends)))
+            fresh = [name for name in wanted if self._fetched.get(name) != listed[name]]
             _each(self._fetch, fresh)
-        for name in self._remote.keys() - whole:
+        for name in self._fetched.keys() - whole:
             shutil.rmtree(self.folder / (_checkpoint_of(name) or name), ignore_errors=True)
             (self.folder / name).unlink(missing_ok=True)
-            del self._remote[name]
-        self._remote.update({name: listed[name] for name in fresh})
-        self._local = dict.fromkeys(listed.keys() - whole) | self._stamps()
+            del self._fetched[name]
+        self._fetched.update({name: listed[name] for name in fresh})
+        self._synced = {**dict.fromkeys(listed.keys() - whole), **self._stamps()}
+
+    def fetch(self, path: Path) -> None:
+        """Downloads one file of the copy, unless it is there."""
+        if not path.exists():
+            with self._trying("read"):
+                self._fetch(path.relative_to(self.folder).as_posix())
+
+    def recover_or_pull(self) -> None:
+        """Keeps an earlier writer's copy if that writer was the last, since it may be newer."""
+        with self._trying("read"):
+            self._is_writer = self._holds_token()
+            listed = self._list() if self._is_writer else {}
+        if not self._is_writer:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.pull()
+        stamps, whole = self._stamps(), _complete(listed)
+        for name in filter(_checkpoint_of, listed):
+            self._synced[name] = stamps.get(name) if name in whole else None
 
     def push(self) -> None:
-        """Sends what has changed, in an order that a kill cannot leave inconsistent.
+        """Uploads what has changed, and tries again a few times if that fails."""
+        for seconds in RETRY_SECONDS:
+            with contextlib.suppress(BucketError):
+                return self._push()
+            time.sleep(seconds)
+        return self._push()
+
+    def finish(self) -> None:
+        """Removes the copy, but only once the bucket has all that this writer wrote."""
+        try:
+            if self._is_writer:
+                self.push()
+        except BucketError as error:
+            raise BucketError(
+                f"{error} The run is kept in {self.folder}. Repeat the command to upload it."
+            ) from error
+        (self.folder / _WRITER).unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _push(self) -> None:
+        """The order leaves the bucket with a whole run, wherever the upload is cut off.
 
         A bucket has no locks. The first push makes this the writer, and an earlier one then stops.
         """
         stamps = self._stamps()
-        changed = [name for name, stamp in stamps.items() if self._local.get(name) != stamp]
+        changed = [name for name, stamp in stamps.items() if self._synced.get(name) != stamp]
         with self._trying("written"):
-            if not self.token:
-                self.token = uuid.uuid4().hex.encode()
-                self._store.pipe_file(f"{self._root}/{_WRITER}", self.token)
-            self._store.invalidate_cache()
-            if self._store.cat_file(f"{self._root}/{_WRITER}") != self.token:
+            if not self._is_writer:
+                files.write_text(self.folder / _WRITER, uuid.uuid4().hex)
+                self._send(_WRITER)
+            self._is_writer = self._holds_token()
+            if not self._is_writer:
                 raise UserError(f"Another process has taken over {self.url}, so this one stops.")
-            _each(self._send, (name for name in changed if not _is_seal(name)))
-            for name in sorted(filter(_is_seal, changed), key=lambda name: -name.count("/")):
+            self._synced.update(dict.fromkeys(changed))  # These may arrive only in part.
+            _each(self._send, (name for name in changed if not _is_marker(name)))
+            for name in sorted(filter(_is_marker, changed), key=lambda name: -name.count("/")):
                 self._send(name)
-            gone = self._local.keys() - stamps.keys()
-            for name in sorted(gone, key=_is_seal, reverse=True):
-                self._store.rm_file(f"{self._root}/{name}")
+            self._synced.update(stamps)
+            gone = self._synced.keys() - stamps.keys()
+            for name in sorted(gone, key=_is_marker, reverse=True):
+                with contextlib.suppress(FileNotFoundError):
+                    self._store.rm_file(f"{self._root}/{name}")
             # Some stores have real folders, and an empty one would pass for a checkpoint.
             for name in {*map(_checkpoint_of, gone)} - {*map(_checkpoint_of, stamps), ""}:
                 with contextlib.suppress(FileNotFoundError):
                     self._store.rm(f"{self._root}/{name}", recursive=True)
-        self._local = dict(stamps)
+        self._synced = dict(stamps)
 
-    def _list(self) -> dict[str, Any]:
+    def _holds_token(self) -> bool:
+        self._store.invalidate_cache()
+        try:
+            own = (self.folder / _WRITER).read_bytes()
+            return bool(self._store.cat_file(f"{self._root}/{_WRITER}") == own)
+        except FileNotFoundError:
+            return False
+
+    def _list(self) -> dict[str, _Stamp]:
         self._store.invalidate_cache()
         exists = self._store.exists(self._root)
         top = {PurePosixPath(name).name for name in self._store.ls(self._root)} if exists else set()
-        if not top & _SEALS:
+        if not top & _MARKERS:
             if any(map(_is_visible, top - {PurePosixPath(self._root).name})) and _WRITER not in top:
                 raise UserError(
                     f"{self.url} is not empty, and holds no run, export or prepared data. A new "
@@ -108,20 +174,27 @@ class Mirror:
         }
         return {name: stamp for name, stamp in listed.items() if _is_visible(name)}
 
-    def _stamps(self) -> dict[str, tuple[int, int]]:
+    def _stamps(self) -> dict[str, _Stamp]:
         paths = {path.relative_to(self.folder).as_posix(): path for path in self.folder.rglob("*")}
         stats = {n: path.stat() for n, path in paths.items() if _is_visible(n) and path.is_file()}
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
     def _fetch(self, name: str) -> None:
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        self._store.get_file(f"{self._root}/{name}", str(self.folder / name))
+        (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{uuid.uuid4().hex}")
+        self._store.get_file(f"{self._root}/{name}", str(partial))
+        partial.replace(path)
 
     def _send(self, name: str) -> None:
-        # As a stream, since a log may grow while it is sent.
         path, address = self.folder / name, f"{self._root}/{name}"
-        with path.open("rb") as source, self._store.open(address, "wb") as target:
-            shutil.copyfileobj(source, target)
+        if self.on_disk:  # A bucket shows a file only once it is whole, and a disk needs help.
+            (target := self.on_disk / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, partial := target.with_name(f".{target.name}.partial"))
+            partial.replace(target)
+        elif name.endswith(_PIXELS):
+            self._store.put_file(str(path), address)
+        else:  # It is read at once, because a log may grow meanwhile.
+            self._store.pipe_file(address, path.read_bytes())
 
     @contextlib.contextmanager
     def _trying(self, verb: str) -> Iterator[None]:
@@ -130,27 +203,25 @@ class Mirror:
         except UserError:
             raise
         except ImportError:
-            raise UserError(
-                'gs:// needs gcsfs. Install it: pip install "mmface_jax[gcs]"'
-            ) from None
+            raise UserError('gs:// needs gcsfs. Install it: pip install ".[gcs]"') from None
         except Exception as error:  # Each storage library has its own kinds.
-            raise UserError(f"{self.url} cannot be {verb} ({repr(error)[:300]}).") from error
+            raise BucketError(f"{self.url} cannot be {verb} ({repr(error)[:300]}).") from error
 
 
-_readers = functools.cache(Mirror)
+reader = functools.cache(LocalCopy)
+"""The copy of a URL for reading, which lasts until `forget` or the end of the process."""
 
 
-def fetched(path: str | Path, skip: tuple[str, ...] = ()) -> Path:
-    """A local path as it is, or a copy of a URL that lasts until `forget` or the process's end."""
+def fetched(path: str | Path, skip: tuple[str, ...] = (), pixels: bool = True) -> Path:
+    """A local path as it is, or the up-to-date copy of a URL. See `LocalCopy.pull`."""
     if not is_url(path):
         return Path(path)
-    mirror = _readers(str(path))
-    mirror.pull(skip)
-    return mirror.folder
+    (copy := reader(str(path))).pull(skip, pixels)
+    return copy.folder
 
 
 def forget() -> None:
-    _readers.cache_clear()
+    reader.cache_clear()
 
 
 def _each(action: Callable[[str], None], names: Iterable[str]) -> None:
@@ -158,8 +229,14 @@ def _each(action: Callable[[str], None], names: Iterable[str]) -> None:
         list(pool.map(action, names))
 
 
-def _is_seal(name: str) -> bool:
-    return PurePosixPath(name).name in _SEALS
+def _complete(names: Iterable[str]) -> set[str]:
+    """Leaves out the files of checkpoints whose upload was cut off."""
+    names = set(names)
+    return {n for n in names if not (f := _checkpoint_of(n)) or f + _CHECKPOINT in names}
+
+
+def _is_marker(name: str) -> bool:
+    return PurePosixPath(name).name in _MARKERS
 
 
 def _is_visible(name: str) -> bool:
@@ -167,6 +244,6 @@ def _is_visible(name: str) -> bool:
 
 
 def _checkpoint_of(name: str) -> str:
-    """The checkpoint's folder that a file is in, with its last slash, or nothing."""
+    """The checkpoint folder that holds a file, with its last slash, or else nothing."""
     found = re.match(r"(encoders/[^/]+/)?checkpoints/\d+/", name)
     return found[0] if found else ""

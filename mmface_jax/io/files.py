@@ -1,17 +1,17 @@
-"""Writing files without losing any, and the version stamp on the ones that are read back."""
+"""Atomic writes, clear errors for files, and the format version of stored data."""
 
 import contextlib
 import dataclasses
 import json
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mmface_jax.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 """The version of runs, exported models and prepared data."""
 
 
@@ -57,18 +57,16 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, default=dataclasses.asdict) + "\n")
 
 
 def read_json(path: Path) -> Any:
-    try:
+    with reading(path, "Restore it from a copy."):
         return json.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
-def write_manifest(path: Path, value: dict[str, Any]) -> None:
+def write_manifest(path: Path, value: Mapping[str, object]) -> None:
     write_json(path, {**value, "format": FORMAT})
 
 
@@ -84,16 +82,31 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
-def claim(paths: Iterable[Path], force: bool) -> None:
-    """Refuses, before anything is written, to overwrite any of `paths`, and makes their folders."""
+@contextlib.contextmanager
+def folders(*paths: Path) -> Iterator[None]:
+    """Makes any missing folders for the block, and afterwards removes those that stayed empty."""
+    missing = {folder for path in paths for folder in (path, *path.parents) if not folder.exists()}
+    try:
+        for path in paths:
+            with writing(path):
+                path.mkdir(parents=True, exist_ok=True)
+        yield
+    finally:
+        for folder in sorted(missing, reverse=True):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def claimed(paths: Iterable[Path], force: bool) -> contextlib.AbstractContextManager[None]:
+    """A block that may write `paths`. Without `force`, it is refused if any of them exists."""
     paths = list(paths)
     taken = [path for path in paths if path.exists()]
     if taken and not force:
         raise UserError(f"{taken[0]} already exists. Choose another --out, or add --force.")
-    for folder in {path.parent for path in paths}:
-        if folder.is_file():
-            raise UserError(f"{folder} is a file. Give --out a folder.")
-        folder.mkdir(parents=True, exist_ok=True)
+    parents = {path.parent for path in paths}
+    if blocked := next(filter(Path.is_file, parents), None):
+        raise UserError(f"{blocked} is a file. Give --out a folder.")
+    return folders(*parents)
 
 
 @contextlib.contextmanager

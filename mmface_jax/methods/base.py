@@ -2,35 +2,50 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from mmface_jax.data.batch import Batch
-
-Variables = dict[str, Any]
-"""One network's Flax collections: "params", and any mutable state such as "batch_stats"."""
+from mmface_jax.nn.variables import Variables
 
 Networks = dict[str, Variables]
+"""Each network's variables. The discriminator is stored under the name "critic"."""
 
 Images = tuple[jax.Array, ...]
-"""One array per modality, nominally in [-1, 1]."""
+"""One [n, size, size, channels] array per modality, nominally in [-1, 1]."""
+
+
+class Term(NamedTuple):
+    """A scalar that is logged, and added to the loss at `weight`. With None it is only logged."""
+
+    value: jax.Array
+    weight: float | jax.Array | None = 1.0
+
+
+Terms = dict[str, Term]
 
 
 class Outcome(NamedTuple):
-    """A loss, the terms to log, and the trained network's new mutable state."""
+    """A loss's named terms, and any new mutable state of the network that it trains."""
 
-    value: jax.Array
-    terms: Mapping[str, jax.Array]
+    terms: Terms
     state: Variables | None = None
+
+    @property
+    def value(self) -> jax.Array:
+        terms = self.terms.values()
+        return sum((weight * value for value, weight in terms if weight is not None), jnp.zeros(()))
 
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    """A function of the networks, the batch and the fade-in, averaged over the batch.
+    """A function of the networks, the batch and the fade-in weight α, averaged over the batch.
 
-    It is applied on one step in `every`, and then multiplied by `every`.
+    With `every` above 1 it is a lazy regulariser: it is applied on one step in `every`, and
+    multiplied by `every`.
     """
 
     compute: Callable[[Networks, Batch, jax.Array], Outcome]
@@ -39,12 +54,12 @@ class Loss:
 
 @dataclasses.dataclass(frozen=True)
 class Update:
-    """One optimiser step on one network, down the sum of some losses.
+    """One optimiser step on one network, which minimises the sum of some losses.
 
-    Updates of one network share its optimiser's state.
+    Several updates of one network share its optimiser's state.
 
     Attributes:
-        rates: If given, only these of its outermost layers move, at these multiples of the rate.
+        rates: If given, only these top-level layers are trained, at these multiples of the rate.
     """
 
     network: str
@@ -61,10 +76,10 @@ class Method(Protocol):
 
     @property
     def product(self) -> str:
-        """The network whose running average is the result of training."""
+        """The network whose exponential moving average (EMA) is the result of training."""
 
     @property
     def updates(self) -> tuple[Update, ...]:
-        """Applied in order at each step. Each sees the result of those before it."""
+        """The updates of one step, in order. Each sees the result of those before it."""
 
     def init(self, key: jax.Array) -> Networks: ...

@@ -1,4 +1,4 @@
-"""Grey modalities, for networks that have three channels for every modality."""
+"""Converts grey modalities for networks that expect three channels, and back."""
 
 import jax
 import jax.numpy as jnp

@@ -1,11 +1,10 @@
-"""The encoder: from a face in any modality to its latent, and to its labels.
+"""The encoder, which starts GAN inversion: it predicts a face's latent and labels.
 
 The latent is learned from generated pairs (Age-cGAN, section 2.2.1), and the labels from real
 faces, so that a photo's age need not be given.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,20 +13,20 @@ import optax
 
 from mmface_jax.data.batch import Batch
 from mmface_jax.data.domain import Modality
-from mmface_jax.methods.base import Loss, Networks, Outcome, Update
-from mmface_jax.methods.gan import Gan, real_images
+from mmface_jax.methods.base import Loss, Networks, Outcome, Term, Update
+from mmface_jax.methods.gan import Gan, generate, real_images
 from mmface_jax.methods.labels import label_loss
 from mmface_jax.methods.noise import draw
 from mmface_jax.nn import augment
 from mmface_jax.nn.activation import Activate
 from mmface_jax.nn.equalised import Conv, Dense, Down
-from mmface_jax.nn.resampling import fold_pixels
+from mmface_jax.nn.resampling import space_to_depth
 
 _CHANNELS = {2: 16, 4: 192, 8: 128, 16: 48, 32: 24, 64: 16, 128: 16}
 _HIDDEN = 256
 _RATE = 0.02
 _LABEL_WEIGHT = 0.1
-_AUGMENT_CHANCE = 0.4  # Or it learns the real faces by heart.
+_AUGMENT_PROBABILITY = 0.4  # Without augmentation, it memorises the real faces.
 
 
 class Encoder(nn.Module):
@@ -43,7 +42,7 @@ class Encoder(nn.Module):
         x = jnp.stack([Down(channels, name=f"in_{m.name}")(image) for m, image in pairs], -4)
         x = Activate()(x)
         while (size := x.shape[-2] // 2) >= 4:
-            x = Activate()(Dense(_CHANNELS[size], name=f"merge_{size}")(fold_pixels(x)))
+            x = Activate()(Dense(_CHANNELS[size], name=f"merge_{size}")(space_to_depth(x)))
             x = (x + Activate("feature")(Conv(_CHANNELS[size], name=f"conv_{size}")(x))) * 0.5**0.5
         x = Activate("feature")(Dense(_HIDDEN, name="mlp")(x.reshape(*x.shape[:-3], -1)))
         both = Dense(self.latent_size + self.labels, gain=0.5, name="out")(x)
@@ -51,11 +50,11 @@ class Encoder(nn.Module):
 
 
 def encoder_for(gan: Gan) -> Encoder:
-    return Encoder(gan.modalities, gan.latent_size, gan.schema.width)
+    return Encoder(gan.modalities, gan.config.latent_size, gan.schema.width)
 
 
 class EncoderTraining:
-    """The encoder as a method, beside a frozen generator that has faded in as far as `alpha`."""
+    """The method that trains an encoder for a frozen generator, whose fade-in weight is `alpha`."""
 
     product = "encoder"
 
@@ -74,14 +73,12 @@ class EncoderTraining:
 
     def loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
         gan = self.gan
-        noise = gan.noise(batch)
-        fake: Any = gan.generator.apply(
-            networks["generator"], noise, gan.conditions(batch), self.alpha
-        )
+        latents, conditions = gan.latents(batch), gan.conditions(batch)
+        fake = generate(gan.generator, networks["generator"], latents, conditions, self.alpha)
         draws = draw(jax.random.uniform, batch, 1, augment.DRAWS)
-        reals = (augment.augment(x, draws, _AUGMENT_CHANCE) for x in real_images(batch))
+        reals = (augment.augment(x, draws, _AUGMENT_PROBABILITY) for x in real_images(batch))
         both = [jnp.stack([x.clip(-1, 1), real], 1) for x, real in zip(fake, reals, strict=True)]
-        outputs: Any = self.encoder.apply(networks["encoder"], both)
-        latent = jnp.square(outputs[0][:, 0] - noise[:, None]).mean()
-        labels = label_loss(gan.schema, outputs[1][:, 1], batch.labels).mean()
-        return Outcome(latent + _LABEL_WEIGHT * labels, {"latent": latent, "labels": labels})
+        guesses, logits = self.encoder.bind(networks["encoder"])(both)
+        latent = jnp.square(guesses[:, 0] - latents[:, None]).mean()
+        labels = label_loss(gan.schema, logits[:, 1], jnp.asarray(batch.labels)).mean()
+        return Outcome({"latent": Term(latent), "labels": Term(labels, _LABEL_WEIGHT)})

@@ -1,4 +1,4 @@
-"""Random numbers that belong to an example, and so are the same on any number of devices."""
+"""Per-example random numbers, which are the same on any number of devices."""
 
 from collections.abc import Callable
 

@@ -1,23 +1,25 @@
-"""RegCGAN: one DCGAN that is told the modality, with penalties that keep its pairs alike."""
+"""RegCGAN: one DCGAN that is given the modality, with penalties that keep its pairs alike."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.methods.base import Images, Networks
+from mmface_jax.data.domain import Domain
+from mmface_jax.methods.base import Images, Networks, Term, Terms
+from mmface_jax.methods.cogan import CoGan
 from mmface_jax.methods.colour import as_colour, as_modality
-from mmface_jax.methods.dcgan import Dcgan, networks
-from mmface_jax.methods.dcgan.networks import Judgement, Strided, interleave, with_planes
+from mmface_jax.methods.dcgan import networks
+from mmface_jax.methods.dcgan.method import Side
+from mmface_jax.methods.dcgan.networks import Outputs, Strided, interleave, with_planes
 from mmface_jax.nn.activation import leaky_relu
 
 
 def _modality_labels(rows: int, modalities: int) -> jax.Array:
-    """One-hot, for an interleaved batch."""
+    """The one-hot modality of each row of an interleaved batch."""
     return jax.nn.one_hot(jnp.arange(rows) % modalities, modalities)
 
 
@@ -33,55 +35,58 @@ class Generator(networks.Generator):
 
     @nn.compact
     def __call__(
-        self, noise: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
+        self, latents: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
     ) -> Images:
         count = len(self.modalities)
-        code = jnp.hstack([noise, conditions]).repeat(count, axis=0)
+        code = jnp.hstack([latents, conditions]).repeat(count, axis=0)
         x = self.trunk(jnp.hstack([code, _modality_labels(len(code), count)]))
         x = jnp.tanh(Strided(3, up=True, name="out")(x)).astype(jnp.float32)
-        images = jnp.unstack(x.reshape(len(noise), -1, *x.shape[1:]), axis=1)
+        images = jnp.unstack(x.reshape(len(latents), -1, *x.shape[1:]), axis=1)
         return tuple(map(as_modality, images, self.modalities))
 
-    def told(self, x: jax.Array) -> jax.Array:
+    def with_labels(self, x: jax.Array) -> jax.Array:
         self.sow("intermediates", "layers", x)
         return with_planes(x, _modality_labels(len(x), len(self.modalities)))
 
 
-class Critic(networks.Critic):
-    def first(self, images: Sequence[jax.Array], conditions: jax.Array) -> jax.Array:
+class Discriminator(networks.Discriminator):
+    def first_layer(self, images: Sequence[jax.Array], conditions: jax.Array) -> jax.Array:
         x = interleave([as_colour(image) for image in images])
         x = with_planes(x, _modality_labels(len(x), len(images)))
         return leaky_relu(Strided(self.channels(self.sizes[-1]), name="in")(x))
 
 
-class RegCGan(Dcgan):
+class RegCGan(CoGan):
     """Mao and Li, "Unpaired Multi-Domain Image Generation via Regularized Conditional GANs".
 
-    It is arXiv:1805.02456.
+    It is arXiv:1805.02456, with the same auxiliary classifier as our CoGAN.
     """
 
-    generator_type, critic_type = Generator, Critic
+    generator_type, discriminator_type = Generator, Discriminator
 
-    @property
-    def weights(self) -> dict[str, float]:
-        return {**super().weights, "first_pair": 0.1, "last_pair": 0.004}
-
-    def cost(self, scores: jax.Array, side: str) -> jax.Array:
-        """Least squares, with its authors' targets."""
+    def cost(self, scores: jax.Array, side: Side) -> jax.Array:
+        """The least-squares loss, with its authors' targets."""
         return jnp.square(scores - {"real": 1, "fake": -1, "generator": 0}[side]).mean() / 2
 
-    def critic_terms(self, fake: Judgement) -> dict[str, jax.Array]:
-        return {"last_pair": pair_penalty(fake.features)}
+    def terms_of(self, on_real: Outputs, on_fake: Outputs, batch: Batch) -> Terms:
+        pairs = Term(pair_penalty(on_fake.features), 0.004)
+        return super().terms_of(on_real, on_fake, batch) | {"last_pair": pairs}
 
-    def generator_terms(self, networks: Networks, batch: Batch) -> dict[str, jax.Array]:
-        return {"first_pair": pair_penalty(self.first_layer(networks, batch))}
+    def generator_terms(
+        self, networks: Networks, fake: Images, batch: Batch, alpha: jax.Array
+    ) -> Terms:
+        pairs = Term(pair_penalty(self.first_activations(networks, batch)), 0.1)
+        return super().generator_terms(networks, fake, batch, alpha) | {"first_pair": pairs}
 
-    def first_layer(self, networks: Networks, batch: Batch) -> jax.Array:
-        """Its activations, as [n, modalities, features]."""
-        noise, generator = self.noise(batch), self.generator.clone(training=True)
-        outputs: Any = generator.apply(
-            networks["generator"], noise, self.conditions(batch), mutable=True
+    def first_activations(self, networks: Networks, batch: Batch) -> jax.Array:
+        """The output of the generator's first layer, as [n, modalities, features]."""
+        latents, generator = self.latents(batch), self.generator.clone(training=True)
+        _, state = generator.apply(
+            networks["generator"], latents, self.conditions(batch), mutable=True
         )
-        return outputs[1]["intermediates"]["layers"][0].reshape(
-            len(noise), len(self.modalities), -1
-        )
+        first: jax.Array = state["intermediates"]["layers"][0]
+        return first.reshape(len(latents), len(self.modalities), -1)
+
+    def label_inputs(self, layer: str, domain: Domain) -> list[Hashable]:
+        modalities = [("modality", name) for name in domain.names]
+        return [*super().label_inputs(layer, domain), *modalities]

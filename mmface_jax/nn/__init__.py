@@ -1,1 +1,1 @@
-"""Network building blocks that know nothing of faces."""
+"""Layers in plain JAX. `nn.cpu` has faster forms of the same operations for XLA's CPU backend."""

@@ -4,13 +4,14 @@ Arrays are [batch, ..., height, width, channels]. The derivatives are written in
 outputs, which the next layer keeps anyway, so the backward pass reads half as much memory.
 """
 
-from typing import Any
+from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-NORMALISATIONS = ("feature", "batch", "instance", "none")
+Normalisation = Literal["feature", "batch", "instance", "none"]
+_Pair = tuple[jax.Array, jax.Array]
 _LEAK = 0.2
 
 
@@ -28,14 +29,14 @@ def leaky_relu(x: jax.Array) -> jax.Array:
 
 
 @leaky_relu.defjvp
-def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+def _leaky_relu_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> _Pair:
     y = leaky_relu(*primals)
     return y, _slope(y, *tangents)
 
 
 @jax.custom_jvp
 def _equalised(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Leaky ReLU, then Att2MFace's equation 2. Also returns each pixel's factor."""
+    """Leaky ReLU, then Att2MFace's equation 2. It also returns each pixel's scale factor."""
     x = leaky_relu(x)
     square = _channel_mean(x * x) + 1e-8
     factor = jnp.sqrt(square) / square  # XLA's CPU backend does not vectorise `rsqrt`.
@@ -43,7 +44,7 @@ def _equalised(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @_equalised.defjvp
-def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
+def _equalised_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[_Pair, _Pair]:
     y, factor = _equalised(*primals)
     dx = _slope(y, *tangents)
     along = _channel_mean(y * dx)
@@ -51,17 +52,17 @@ def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Any, Any]:
 
 
 class Activate(nn.Module):
-    """Leaky ReLU, then one of `NORMALISATIONS`.
+    """Leaky ReLU, then a normalisation. "feature" is feature equalisation, or pixel norm.
 
-    Batch statistics are never shared across the axes between batch and height, so a critic can
-    see real and generated images in one pass without the one leaking into the other.
+    Batch statistics are never shared across the axes between batch and height, so a
+    discriminator can take real and generated images in one pass and still keep them apart.
 
     Attributes:
         training: Use the batch's own statistics instead of the running ones.
         track: Keep running statistics. A network that is only ever trained needs none.
     """
 
-    normalisation: str = "none"
+    normalisation: Normalisation = "none"
     training: bool = True
     track: bool = False
 

@@ -1,4 +1,4 @@
-"""Differentiable augmentation of what a critic sees (Zhao et al., arXiv:2006.10738)."""
+"""Differentiable augmentation of a discriminator's inputs (Zhao et al., arXiv:2006.10738)."""
 
 import jax
 import jax.numpy as jnp
@@ -7,10 +7,10 @@ DRAWS = 10
 """How many uniform numbers each image takes."""
 
 
-def augment(images: jax.Array, draws: jax.Array, chance: jax.Array | float) -> jax.Array:
-    """Recolours, shifts and cuts a hole in [n, size, size, channels], each with some chance."""
+def augment(images: jax.Array, draws: jax.Array, probability: jax.Array | float) -> jax.Array:
+    """Applies colour jitter, translation and cutout to [n, size, size, channels], each at random."""
     size = images.shape[1]
-    colour, move, cut = chance > draws[:, :3].T
+    colour, move, cut = probability > draws[:, :3].T
     bright, saturate, contrast = (colour * (draws[:, 3:6].T - 0.5))[..., None, None, None]
     x = images + saturate * (images - images.mean(-1, keepdims=True))
     x = x + contrast * (x - x.mean((1, 2, 3), keepdims=True)) + bright

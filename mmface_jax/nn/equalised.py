@@ -4,6 +4,7 @@ Weights are stored in float32 at unit variance. He's constant is applied, and th
 the input's type, at each call, so that Adam moves every layer at the same relative speed.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -12,6 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from mmface_jax.nn import convolution
+from mmface_jax.nn.cpu import bias as cpu_bias
+from mmface_jax.nn.multilinear import Multilinear
 
 RELU_GAIN = math.sqrt(2)
 
@@ -25,17 +28,13 @@ def _weights(
     return (kernel * scale).astype(x.dtype), bias.astype(x.dtype)
 
 
-@jax.custom_vjp
+@functools.cache
+def _broadcast(shape: tuple[int, ...]) -> Multilinear:
+    return Multilinear(lambda x: jnp.broadcast_to(x, shape), lambda x: cpu_bias.broadcast(x, shape))
+
+
 def _add(x: jax.Array, bias: jax.Array) -> jax.Array:
-    return x + bias
-
-
-def _sum_pixels(dy: jax.Array) -> jax.Array:
-    # As a product, since XLA would fuse a sum with the indexing before it and lose its vectors.
-    return jnp.tensordot(jnp.ones(dy.shape[:-1], dy.dtype), dy, dy.ndim - 1)
-
-
-_add.defvjp(lambda x, bias: (_add(x, bias), None), lambda _, dy: (dy, _sum_pixels(dy)))
+    return x + _broadcast(x.shape)(bias)
 
 
 class Dense(nn.Module):

@@ -1,9 +1,9 @@
-"""The layer that pretrained networks are made of, and reading its weights from PyTorch's layout."""
+"""The convolution that pretrained networks are made of, and a reader for their PyTorch weights."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import flax.linen as nn
 import jax
@@ -13,8 +13,8 @@ import safetensors.numpy
 from flax import traverse_util
 
 from mmface_jax.errors import UserError
-from mmface_jax.nn.convolution import convolve, direct, strided
-from mmface_jax.nn.cpu import spectral
+from mmface_jax.nn.convolution import convolve, strided
+from mmface_jax.nn.variables import Params
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
@@ -26,15 +26,7 @@ def imagenet_input(images: jax.Array) -> jax.Array:
 
 
 def max_pool(x: jax.Array, size: int, stride: int, padding: int = 0) -> jax.Array:
-    return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
-
-
-def in_chunks(network: nn.Module, layers: Callable[..., jax.Array], x: jax.Array) -> jax.Array:
-    """`layers(network, x)`, on a CPU four images at a time so that large maps stay in its cache."""
-    if jax.default_backend() != "cpu" or len(x) % 4 or network.is_initializing():
-        return layers(network, x)
-    scan = nn.scan(lambda net, _, chunk: (None, layers(net, chunk)), variable_broadcast="params")
-    return jax.lax.collapse(scan(network, None, x.reshape(-1, 4, *x.shape[1:]))[1], 0, 2)
+    return cast(jax.Array, nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2))
 
 
 class ConvNorm(nn.Module):
@@ -43,8 +35,8 @@ class ConvNorm(nn.Module):
     Attributes:
         pool: Applied before the bias, where it is cheapest. An average commutes with the 1×1
             convolution before it, and a maximum with the bias and the ReLU after it.
-        rough: Round a 1×1 convolution's inputs to bfloat16. Its sums stay float32.
-        folded: Take a stride of 2 in the form whose gradient is fast.
+        mixed_precision: Round a 1×1 convolution's inputs to bfloat16. Its sums stay float32.
+        differentiable: Gradients will flow, so a stride of 2 takes the form that suits them.
     """
 
     features: int
@@ -52,8 +44,8 @@ class ConvNorm(nn.Module):
     stride: int = 1
     same: bool = True
     pool: Callable[[jax.Array], jax.Array] | None = None
-    rough: bool = False
-    folded: bool = False
+    mixed_precision: bool = False
+    differentiable: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -64,16 +56,15 @@ class ConvNorm(nn.Module):
         scale = jax.lax.stop_gradient(scale)
         kernel = kernel * scale if self.pool else kernel
         if self.size == (1, 1) and self.stride == 1:
-            pair = (a.astype(jnp.bfloat16) if self.rough else a for a in (x, kernel[0, 0]))
+            pair = (
+                a.astype(jnp.bfloat16) if self.mixed_precision else a for a in (x, kernel[0, 0])
+            )
             y = jnp.matmul(*pair, preferred_element_type=x.dtype)
-        elif sorted(self.size) == [1, 7] and x.shape[1] > 8 and jax.default_backend() == "cpu":
-            y = spectral.convolve(x, kernel)
-        elif self.size == (3, 3) and self.stride == 1:
-            y = convolve(x, kernel, int(self.same))
-        elif self.folded:
+        elif self.differentiable and self.stride == 2:
             y = strided(x, kernel)
         else:
-            y = direct(x, kernel, [side // 2 * self.same for side in self.size], self.stride)
+            height, width = (side // 2 * self.same for side in self.size)
+            y = convolve(x, kernel, (height, width), self.stride)
         return (self.pool(y) if self.pool else y * scale) + bias
 
 
@@ -89,7 +80,7 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
     return {k: v.numpy() for k, v in torch.load(path, "cpu", weights_only=True).items()}
 
 
-def read_weights(path: Path, network: nn.Module, epsilon: float = 1e-5) -> dict[str, Any]:
+def read_weights(path: Path, network: nn.Module, epsilon: float = 1e-5) -> Params:
     """The parameters of a network of `ConvNorm`s. `epsilon` is its batch normalisation's."""
     shapes = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((2, 96, 96, 3)))["params"]
     params = {}
@@ -107,7 +98,7 @@ def read_weights(path: Path, network: nn.Module, epsilon: float = 1e-5) -> dict[
         raise UserError(
             f"{path} does not hold {type(network).__name__} weights ({error!r})."
         ) from None
-    return traverse_util.unflatten_dict(params)
+    return cast(Params, traverse_util.unflatten_dict(params))
 
 
 def _layer(tensors: dict[str, np.ndarray], name: str, epsilon: float) -> dict[str, np.ndarray]:

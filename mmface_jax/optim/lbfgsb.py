@@ -9,11 +9,12 @@ All shapes are fixed, so `jax.vmap` solves many problems at once.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 Objective = Callable[[jax.Array], jax.Array]
 
@@ -125,7 +126,7 @@ class _Line(NamedTuple):
     gradient: jax.Array
 
 
-def _aim(x: jax.Array, state: State, lower: Any, upper: Any) -> _Line:
+def _aim(x: jax.Array, state: State, lower: ArrayLike, upper: ArrayLike) -> _Line:
     g = state.gradient.ravel()
     low, high = (jnp.broadcast_to(b, x.shape).ravel().astype(x.dtype) for b in (lower, upper))
     with jax.default_matmul_precision("highest"):
@@ -135,7 +136,12 @@ def _aim(x: jax.Array, state: State, lower: Any, upper: Any) -> _Line:
 
 
 def _try(
-    objective: Objective, x: jax.Array, state: State, line: _Line, lower: Any, upper: Any
+    objective: Objective,
+    x: jax.Array,
+    state: State,
+    line: _Line,
+    lower: ArrayLike,
+    upper: ArrayLike,
 ) -> _Line:
     """One evaluation of the objective, against Armijo's condition."""
     point = jnp.clip(x + line.length * line.direction, lower, upper).astype(x.dtype)
@@ -174,7 +180,7 @@ def _move(x: jax.Array, state: State, line: _Line) -> tuple[jax.Array, State]:
 
 
 def lbfgsb(
-    lower: Any = -jnp.inf, upper: Any = jnp.inf, memory: int = 10
+    lower: ArrayLike = -jnp.inf, upper: ArrayLike = jnp.inf, memory: int = 10
 ) -> optax.GradientTransformationExtraArgs:
     """The optimiser for one array of parameters, which must start within the bounds.
 
@@ -182,14 +188,20 @@ def lbfgsb(
     value and the gradient at the new point, so the caller need not compute them again.
     """
 
-    def init(params: Any) -> State:
+    def init(params: jax.Array) -> State:
         history = jnp.zeros((memory, params.size), params.dtype)
         one = jnp.ones((), params.dtype)
         return State(history, history, one * jnp.inf, jnp.zeros_like(params), one, jnp.array(False))
 
     def update(
-        gradient: Any, state: State, params: Any, *, value: Any, value_fn: Objective, **extra: Any
-    ) -> tuple[Any, State]:
+        gradient: jax.Array,
+        state: State,
+        params: jax.Array,
+        *,
+        value: jax.Array,
+        value_fn: Objective,
+        **extra: object,
+    ) -> tuple[jax.Array, State]:
         state = state._replace(value=value, gradient=gradient)
         line = jax.lax.while_loop(
             lambda line: ~line.over,
@@ -199,14 +211,14 @@ def lbfgsb(
         point, state = _move(params, state, line)
         return point - params, state
 
-    return optax.GradientTransformationExtraArgs(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
 
 
 def run(
     objective: Objective,
     start: jax.Array,
-    lower: Any = -jnp.inf,
-    upper: Any = jnp.inf,
+    lower: ArrayLike = -jnp.inf,
+    upper: ArrayLike = jnp.inf,
     *,
     iterations: int | jax.Array = 200,
     tolerance: float = 1e-5,
@@ -233,11 +245,11 @@ def run(
         line = _try(objective, x, state, line, lower, upper)
         point, moved = _move(x, state, line)
         onward = count + 1, point, moved, _aim(point, moved, lower, upper)
-        return optax.tree.where(line.over, onward, (count, x, state, line))
+        return cast(Carry, optax.tree.where(line.over, onward, (count, x, state, line)))
 
     # With no gradient yet, the first line has no length, and its one try evaluates the start.
     x = jnp.clip(start, lower, upper)
-    state: Any = lbfgsb(lower, upper, memory).init(x)
+    state = cast(State, lbfgsb(lower, upper, memory).init(x))
     carry = jnp.array(-1), x, state, _aim(x, state, lower, upper)
     count, x, state, _ = jax.lax.while_loop(going, turn, carry)
     return Result(x, state.value, count, converged(x, state))

@@ -1,1 +1,1 @@
-"""From a config to a finished run."""
+"""Turns a request to train into one plan, checks it, and carries out its jobs."""

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mmface_jax.inference.loading import load
+from mmface_jax.inference.model import load
 from mmface_jax.io import files, images, tables
 
 PATH = "bundled:"

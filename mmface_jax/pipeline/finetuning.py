@@ -1,116 +1,114 @@
-"""Starting a run from an exported model, whose conditions and modalities need not be the data's."""
+"""Starts a run from an exported model, whose conditions and modalities need not be the data's."""
 
-import re
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+import logging
+import typing
+from collections.abc import Hashable, Mapping
 
+import jax
 import numpy as np
-from flax import traverse_util
-from ml_collections import ConfigDict
 
-from mmface_jax.config.names import fold
-from mmface_jax.data.conditions import Schema
+from mmface_jax.config import parse
+from mmface_jax.config.schema import ARCHITECTURE, GanConfig
 from mmface_jax.errors import UserError
-from mmface_jax.inference.loading import load, located
-from mmface_jax.methods import METHODS, Gan
 from mmface_jax.methods.base import Networks
-from mmface_jax.pipeline.config import differences, override
+from mmface_jax.methods.gan import Gan
+from mmface_jax.methods.registry import METHODS, parse_config
+from mmface_jax.nn.variables import to_variables
+from mmface_jax.pipeline.request import Request
 from mmface_jax.runs import modelfile
 from mmface_jax.runs.modelfile import ModelFile
 from mmface_jax.runs.run import Run
-from mmface_jax.training.state import outline
+
+log = logging.getLogger(__name__)
 
 FOLDER = "start"
 """Where a run keeps its copy of the model."""
 
-_ARCHITECTURE = (
-    "method",
-    "width",
-    "latent_size",
-    "label_scale",
-    "generator_norm",
-    "translator_width",
-)
 _HEAD_START = 100
 
 
-def find_start(text: str | Path, config: ConfigDict | None) -> ModelFile | None:
-    """The model that `--from` means, or None if it means a run to branch."""
-    run, model = Run.parse(text)[0], find_model(text)
-    if not (model or run.exists):
-        raise UserError(f"{text} is not a run, an exported model or `bundled`. Check --from.")
-    return load(text).file if run.exists and config and _is_source(config, run.config) else model
-
-
-def find_model(text: str | Path) -> ModelFile | None:
-    folder = Run.parse(located(text))[0].folder
+def stored_model(run: Run) -> ModelFile | None:
+    folder = run.folder / FOLDER
     return ModelFile.read(folder) if (folder / modelfile.MANIFEST).is_file() else None
 
 
-def adopt(config: ConfigDict, model: ModelFile, overrides: Mapping[str, str]) -> None:
-    """Gives the config the model's networks. An export has no critic, so a new one starts first."""
-    fixed = {key: model.config[key] for key in _ARCHITECTURE if key in model.config}
-    if _is_source(config, model.config):
-        _adopt_source(config, model, fixed)
+def translates(values: Mapping[str, object], earlier: Mapping[str, object]) -> bool:
+    """Whether a config is to translate an earlier model's faces, not to carry on training it."""
+    method = METHODS.get(str(values.get("method")))
+    return bool(method and method.translates) and earlier["method"] != values["method"]
+
+
+def adopt(values: parse.Values, model: ModelFile, request: Request) -> parse.Values:
+    """Gives config values the model's networks, and refuses flags that would change those."""
+    config, values = parse_config(model.config), dict(values)
+    theirs, hints = parse.flat(config), parse.keys_of(type(config))
+    fixed = {key: theirs[key] for key in hints if ARCHITECTURE in typing.get_args(hints[key])}
+    if translates(values, theirs):
+        values |= _source_conditions(model, str(values["method"]))
+    elif not issubclass(METHODS.get(str(values["method"]), Gan), METHODS[config.method]):
+        # The config's recipe is for another method. Its learning rate could be ten times too high.
+        recipe = {*hints.keys() - parse.keys_of(GanConfig).keys(), "learning_rate"}
+        values |= {key: theirs[key] for key in recipe - request.edited}
+        fixed |= {"method": config.method, "method_source": config.method_source}
     fixed["start_resolution"] = model.resolution
-    if not METHODS.get(fixed.get("method", config.method), Gan).grows:
+    if not METHODS[str((values | fixed)["method"])].grows:
         fixed["resolution"] = model.resolution
-    config.update({"resolution": max(config.resolution, model.resolution), **fixed})
-    override(config, overrides)
-    if changes := differences(fixed, {key: config[key] for key in fixed}):
+    size = max(typing.cast(int, values["resolution"]), model.resolution)
+    values = request.apply_flags(values | {"resolution": size} | fixed)
+    if changes := parse.differences(fixed, {key: values[key] for key in fixed}):
         raise UserError(f"--from keeps the model's networks: {'; '.join(changes.values())}.")
-    if config.resolution < model.resolution:
+    if typing.cast(int, values["resolution"]) < model.resolution:
         raise UserError(f"The model makes {model.resolution} px, so resolution cannot be less.")
-    config.critic_head_start = min(_HEAD_START, -(-config.steps // 4))
+    # An export has no discriminator, so a new one trains alone at first.
+    head_start = min(_HEAD_START, -(-parse.build(GanConfig, values).steps // 4))
+    return values | {"critic_head_start": head_start}
 
 
-def _is_source(config: Any, earlier: Mapping[str, Any]) -> bool:
-    """Whether `config` is to translate an earlier model's faces, not to carry on training it."""
-    method = METHODS.get(config["method"])
-    return bool(method and method.translates) and earlier["method"] != config["method"]
-
-
-def _adopt_source(config: ConfigDict, model: ModelFile, fixed: dict[str, Any]) -> None:
-    if (method := fixed.pop("method")) != "att2mface":
+def _source_conditions(model: ModelFile, name: str) -> parse.Values:
+    if (method := model.config["method"]) != "att2mface":
         raise UserError(
-            f"The {config.method} method needs an att2mface model, and this one is {method}. "
+            f"The {name} method needs an att2mface model, and this one is {method}. "
             "Train one with --config=base or one of the paper's, such as celeba_hq."
         )
     if model.alpha < 1 or model.config["learned_fade"]:
-        raise UserError(f"The {config.method} method needs a model that has fully faded in.")
-    fixed.pop("translator_width", None)
-    config.data.attributes = ",".join(model.domain.schema.attributes) or "none"
-    config.data.age = bool(model.domain.schema.groups)
-
-
-def require_same(model: ModelFile, earlier: ModelFile | None, run: Run) -> None:
-    if earlier is None or earlier.fingerprint != model.fingerprint:
-        raise UserError(f"{run} holds a run with another start. Give --from a new --workdir.")
+        raise UserError(f"The {name} method needs a model that has fully faded in.")
+    schema = model.domain.schema
+    return {
+        "data.attributes": ",".join(schema.attributes) or "none",
+        "data.age": bool(schema.groups),
+    }
 
 
 def starting_weights(model: ModelFile, method: Gan) -> Networks:
     """The model's layers that `method` has too. A new condition begins with no effect."""
-    shapes = traverse_util.flatten_dict(outline(method).networks["generator"], sep=".")
-    arrays, given = {}, model.arrays
-    if _is_source(method.config, model.config):
+    variables = jax.eval_shape(method.generator.init, jax.random.key(0), *method.blank_inputs())
+    shapes = {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf.shape
+        for path, leaf in jax.tree.leaves_with_path(variables)
+    }
+    given, arrays = model.arrays, {}
+    if is_source := translates(parse.flat(method.config), model.config):
         given = {name.replace(".", ".source.", 1): array for name, array in given.items()}
     for name in shapes.keys() & given.keys():
         array, layer = given[name], name.split(".")[1]
-        if name.endswith("kernel") and re.fullmatch(r"mlp|style_\d+.", layer):
-            array = _for_schema(array, model.domain.schema, method.schema)
-        if array.shape == shapes[name].shape:
+        if name.endswith("kernel"):
+            old, new = (method.label_inputs(layer, d) for d in (model.domain, method.domain))
+            array = _with_inputs(array, old, new)
+        if array.shape == shapes[name]:
             arrays[name] = array
-    return {"generator": traverse_util.unflatten_dict(arrays, sep=".")}
+    fresh = {name.split(".")[1] for name in shapes.keys() - arrays.keys() if "params." in name}
+    if fresh and not is_source:
+        log.warning(
+            "The model has nothing that fits these layers, so they start from random weights: "
+            "%s. A modality needs the model's name and number of channels to keep its layers.",
+            ", ".join(sorted(fresh)),
+        )
+    return {"generator": to_variables(arrays)}
 
 
-def _for_schema(kernel: Any, old: Schema, new: Schema) -> np.ndarray:
-    """Reorders the last rows of a kernel whose input ends with the conditions."""
-
-    def inputs(schema: Schema) -> list[Any]:
-        values = [(group.name, value) for group in schema.groups for value in group.values]
-        return [*map(fold, schema.attributes), *values]
-
-    latent = len(kernel) - old.width
-    rows = dict(zip(inputs(old), kernel[latent:], strict=True))
-    return np.stack([*kernel[:latent], *(rows.get(key, 0 * kernel[0]) for key in inputs(new))])
+def _with_inputs(kernel: np.ndarray, old: list[Hashable], new: list[Hashable]) -> np.ndarray:
+    """Reorders a kernel's last inputs, from the `old` names to the `new`."""
+    inputs = np.moveaxis(kernel, -2, 0)
+    others = len(inputs) - len(old)
+    named = dict(zip(old, inputs[others:], strict=True))
+    return np.stack([*inputs[:others], *(named.get(key, 0 * inputs[0]) for key in new)], -2)

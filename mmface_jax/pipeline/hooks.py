@@ -1,27 +1,31 @@
-"""What is looked at while a generator trains."""
+"""Sample grids, the report and scores, which are made while a generator trains."""
 
+import functools
 import logging
 import statistics
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import jax
 import numpy as np
 
-from mmface_jax.data.store import Dataset
+from mmface_jax.config.schema import ScoreConfig
+from mmface_jax.data.store import Dataset, Part
 from mmface_jax.evaluation import distances, reference, variety
-from mmface_jax.evaluation.features import InceptionChoice
+from mmface_jax.evaluation.features import Extractor, InceptionChoice
 from mmface_jax.evaluation.run_report import write_run_report
-from mmface_jax.inference.loading import from_state
-from mmface_jax.io import images
+from mmface_jax.inference.model import Model
+from mmface_jax.io import files, images
 from mmface_jax.io.weights import MissingWeights
+from mmface_jax.runs.checkpoints import Arrays
 from mmface_jax.runs.run import Run
-from mmface_jax.runs.schedule import Stage
+from mmface_jax.training import hosts
 from mmface_jax.training.loop import Hook
-from mmface_jax.training.state import Arrays
 
 log = logging.getLogger(__name__)
+
+Snapshot = Callable[[Arrays], Model]
+"""Makes a model of a training state's EMA generator."""
 
 _GRID_FACES = 32
 _COLLAPSED = 0.35
@@ -29,71 +33,83 @@ _PROXY_SAMPLES = 1000
 _REPORT_SECONDS = 600
 
 
-def sample_grids(run: Run, data: Dataset, every: int) -> Hook:
-    """Writes the same 32 seeds each time, as samples/STEP.png, and watches their variety."""
-    folder, real = run.folder / "samples", data.train[0]
-    folder.mkdir(exist_ok=True)
-    strangers = real.images(min(8, data.resolution), np.resize(reference.some(real, 512), 512))
-    usual = max(variety.pixel_spread(strangers), 1e-6)
+def sample_grids(run: Run | None, data: Dataset, snapshot: Snapshot, every: int) -> Hook:
+    """Writes the same 32 seeds as samples/STEP.png, warns of mode collapse, and keeps the report."""
+    if not run:
+        return Hook(every, lambda _: {})
+    folder, real, reported = run.folder / "samples", data.train[0], time.monotonic()
 
-    def look(state: Arrays, stage: Stage) -> Mapping[str, Any]:
-        model, step = from_state(run, state), int(state["step"])
-        faces = model.generate(count=_GRID_FACES)
-        images.save_png(images.grid(list(faces.values())), folder / f"{step:07d}.png")
-        spread = variety.pixel_spread(variety.twins(model, 64)[real.modality.name]) / usual
-        if spread < _COLLAPSED:
+    @functools.cache
+    def real_spread(size: int) -> float:
+        strangers = real.images(min(8, size), np.resize(reference.some(real, 512), 512))
+        return max(variety.pixel_spread(strangers), 1e-6)
+
+    def call(state: Arrays) -> Mapping[str, float]:
+        nonlocal reported
+        model, step = snapshot(state), int(state["step"])
+        with files.folders(folder):
+            grid = images.grid([*model.generate(count=_GRID_FACES).values()])
+            images.save_png(grid, folder / f"{step:07d}.png")
+        pairs = variety.twins(model, 64)[real.modality.name]
+        if (spread := variety.pixel_spread(pairs) / real_spread(data.resolution)) < _COLLAPSED:
             log.warning(
                 "Variety has collapsed at step %d: under equal conditions, different seeds differ "
                 "only %.0f%% as much as real faces do. If that lasts, go back with --from, and "
                 "lower learning_rate or the labels' weight.",
                 step, 100 * spread,
             )  # fmt: skip
+        if time.monotonic() > reported + _REPORT_SECONDS:  # Drawing it would slow a fast run.
+            write_run_report(run)
+            reported = time.monotonic()
         return {"variety": spread}
 
-    return Hook(every, look)
+    return Hook(every, call)
 
 
-def reporting(run: Run, every: int) -> Hook:
-    """Keeps report.html fresh, though not so often that drawing it slows a fast run."""
-    written = time.monotonic()
+class Scorer:
+    """FID or its proxy against the training faces. The hosts share the work."""
 
-    def look(state: Arrays, stage: Stage) -> Mapping[str, Any]:
-        nonlocal written
-        if time.monotonic() > written + _REPORT_SECONDS:
-            write_run_report(run)
-            written = time.monotonic()
-        return {}
+    def __init__(self, config: ScoreConfig) -> None:
+        """Every host calls this together. It loads Inception, which may have to be downloaded."""
+        self.metric, self.samples, self.every = config.metric, config.samples, config.every
+        if self.metric == "auto":
+            self.metric = "fid_75px" if jax.default_backend() == "cpu" else "fid"
+        self.choice, self.extract = InceptionChoice(), None
+        if self.metric == "fid_75px":
+            self.choice, self.samples = InceptionChoice(size=75), min(self.samples, _PROXY_SAMPLES)
+        with hosts.together():
+            try:
+                self.extract = None if self.metric == "none" else self.choice.extractor()
+            except MissingWeights as error:
+                if config.metric != "auto":
+                    raise
+                log.warning("Checkpoints will not be scored, so the latest will be used. %s", error)
+        if not all(hosts.gather(bool(self.extract))):
+            self.extract = None
 
-    return Hook(every, look)
+    def hooks(self, data: Dataset, snapshot: Snapshot) -> list[Hook]:
+        if not (extract := self.extract) or min(self.samples, *map(len, data.train)) < 2:
+            return []
+        count = min(self.samples, max(map(len, data.train)))
+        name = f"{self.metric} of {count} samples, {', '.join(self.choice.describe().values())}"
 
+        def call(state: Arrays) -> Mapping[str, float | str]:
+            model = snapshot(state)
+            scores = {
+                f"{self.metric}_{part.modality.name}": self._distance(extract, model, part, count)
+                for part in data.train
+            }
+            return {**scores, "score": statistics.fmean(scores.values()), "score_name": name}
 
-def scoring(run: Run, data: Dataset, settings: Mapping[str, Any]) -> list[Hook]:
-    """FID, or its proxy, against the training faces. The score is the mean over modalities."""
-    metric, count = settings["metric"], settings["samples"]
-    if metric == "auto":
-        metric = "fid_75px" if jax.default_backend() == "cpu" else "fid"
-    if metric == "none" or min(count, *map(len, data.train)) < 2:
-        return []
-    choice = InceptionChoice()
-    if metric == "fid_75px":
-        choice, count = InceptionChoice(size=75), min(count, _PROXY_SAMPLES)
-    count = min(count, max(map(len, data.train)))
-    try:
-        extract = choice.extractor()
-    except MissingWeights as error:
-        if settings["metric"] != "auto":
-            raise
-        log.warning("Checkpoints will not be scored, so the latest will be used. %s", error)
-        return []
-    name = f"{metric} of {count} samples, {', '.join(choice.describe().values())}"
+        return [Hook(self.every, call)]
 
-    def look(state: Arrays, stage: Stage) -> Mapping[str, Any]:
-        fakes, scores = from_state(run, state).generate(count=count), {}
-        for part in data.train:
-            pictures = part.images(stage.resolution, reference.some(part, count))
-            real = reference.cached_features(pictures, choice, extract)
-            fake = extract(fakes[part.modality.name])
-            scores[f"{metric}_{part.modality.name}"] = distances.frechet(real, fake)
-        return {**scores, "score": statistics.fmean(scores.values()), "score_name": name}
+    def _distance(self, extract: Extractor, model: Model, part: Part, count: int) -> float:
+        def real(rows: np.ndarray) -> np.ndarray:
+            pictures = part.images(model.resolution, rows)
+            return reference.cached_features(pictures, self.choice, extract)
 
-    return [Hook(settings["every"], look)]
+        def generated(seeds: np.ndarray) -> np.ndarray:
+            return extract(model.generate(count=len(seeds), seed=int(seeds[0]))[part.modality.name])
+
+        reals = hosts.map_rows(real, reference.some(part, count))
+        return distances.frechet(reals, hosts.map_rows(generated, np.arange(count)))

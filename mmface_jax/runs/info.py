@@ -3,12 +3,9 @@
 import importlib.metadata
 import platform
 from pathlib import Path
-from typing import Any
 
-from mmface_jax.inference.loading import load
 from mmface_jax.io import files
-from mmface_jax.runs import schedule
-from mmface_jax.runs.run import Run
+from mmface_jax.runs import modelfile, schedule
 
 
 def versions() -> dict[str, str]:
@@ -17,13 +14,13 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **installed}
 
 
-def describe(source: str | Path | None) -> dict[str, Any]:
-    run, _ = Run.parse(source or "")
-    of_run: dict[str, Any] = {}
-    if source and run.exists:
+def describe(source: str | Path | None) -> dict[str, object]:
+    run, _ = modelfile.locate(source)
+    of_run: dict[str, object] = {}
+    if run.exists:
         manifest, config = run.manifest, run.config
         of_run = {
-            "data": config["data"]["path"],
+            "data": config.data.path,
             "stages": [f"{s.resolution} px to step {s.end}" for s in schedule.stages(config)],
             "checkpoints": run.checkpoints.steps(),
             "started from": manifest["origin"],
@@ -31,21 +28,20 @@ def describe(source: str | Path | None) -> dict[str, Any]:
         }
         if not of_run["checkpoints"]:
             return of_run
-    model = load(source)
+    file = modelfile.open_model(source)
+    schema = file.domain.schema
     return {
-        "method": model.file.config["method"],
-        "attributes": list(model.schema.attributes),
+        "method": file.config["method"],
+        "attributes": list(schema.attributes),
         **{
-            group.name: [
-                group.values[i] for i in model.trained_values(model.schema.column(group.name))
-            ]
-            for group in model.schema.groups
+            group.name: [group.values[i] for i in file.trained_values(schema.column(group.name))]
+            for group in schema.groups
         },
-        "modalities": list(model.modalities),
-        "resolution": model.resolution,
-        "faded in": round(model.file.alpha, 3),
-        "step": model.file.step,
-        "parameters": sum(array.size for array in model.file.arrays.values()),
+        "modalities": list(file.domain.names),
+        "resolution": file.resolution,
+        "faded in": round(file.alpha, 3),
+        "step": file.step,
+        "parameters": sum(array.size for array in file.arrays.values()),
         **of_run,
         "format": files.FORMAT,
         "versions": versions(),

@@ -1,14 +1,14 @@
 """A run's folder."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
+import io
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
+from mmface_jax.config import parse
+from mmface_jax.config.schema import GanConfig
 from mmface_jax.data.conditions import LabelPool
 from mmface_jax.data.domain import Domain
 from mmface_jax.errors import UserError
@@ -29,38 +29,30 @@ def split_step(text: str | Path) -> tuple[str, int | None]:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A run in a bucket has its `url`, and `folder` is a copy. To write, it needs its `mirror`."""
+    """For a run in a bucket, `folder` is a local copy of `url`, and `uploader` sends it back."""
 
     folder: Path
-    mirror: buckets.Mirror | None = None
+    uploader: buckets.LocalCopy | None = None
     url: str = ""
 
     @classmethod
     def parse(cls, text: str | Path, whole: bool = False) -> tuple["Run", int | None]:
-        """RUN or RUN@STEP, to read. Unless `whole`, data and samples may be left in a bucket."""
+        """Opens RUN or RUN@STEP to read. Unless `whole`, data and samples stay in a bucket."""
         place, step = split_step(text)
         folder = buckets.fetched(place, () if whole else _NOT_THE_MODEL)
         return cls(folder, url=place.rstrip("/") if buckets.is_url(place) else ""), step
-
-    @classmethod
-    def to_train(cls, place: str | Path) -> "Run":
-        if not buckets.is_url(place):
-            return cls(Path(place))
-        mirror = buckets.Mirror(str(place))
-        mirror.pull()
-        return cls(mirror.folder, mirror, mirror.url)
 
     def __str__(self) -> str:
         return self.url or str(self.folder)
 
     @property
     def address(self) -> str:
-        """What names it from any folder."""
+        """Its URL or its absolute path."""
         return self.url or str(self.folder.resolve())
 
     def publish(self) -> None:
-        if self.mirror:
-            self.mirror.push()
+        if self.uploader:
+            self.uploader.push()
 
     @property
     def exists(self) -> bool:
@@ -73,8 +65,15 @@ class Run:
         return files.read_manifest(self.folder / "run.json")
 
     @property
-    def config(self) -> dict[str, Any]:
-        return files.read_json(self.folder / "config.json")
+    def values(self) -> parse.Values:
+        """The stored config, with its method's own keys."""
+        self.manifest  # noqa: B018 - This refuses a newer format before anything else is read.
+        return parse.flat(files.read_json(self.folder / "config.json"))
+
+    @property
+    def config(self) -> GanConfig:
+        """The stored config's keys that all methods share."""
+        return parse.build(GanConfig, self.values)
 
     @property
     def domain(self) -> Domain:
@@ -82,7 +81,8 @@ class Run:
 
     @property
     def pool(self) -> LabelPool:
-        with np.load(self.folder / "labels.npz") as stored:
+        path, cure = self.folder / "labels.npz", f"`mmface train --workdir={self}` restores it."
+        with files.reading(path, cure), path.open("rb") as file, np.load(file) as stored:
             return LabelPool(stored["rows"], stored["counts"])
 
     @property
@@ -97,16 +97,15 @@ class Run:
         """Where the encoder for that step's generator is, once it has been trained."""
         return self.folder / "encoders" / f"{step}.safetensors"
 
-    def create(self, config: dict[str, Any], pool: LabelPool, manifest: dict[str, Any]) -> None:
-        self.save_config(config)
-        np.savez(self.folder / "labels.npz", rows=pool.rows, counts=pool.counts)
-        files.write_manifest(self.folder / "run.json", manifest)  # Last: it makes this a run.
-
-    def save_config(self, config: dict[str, Any]) -> None:
+    def write(self, config: GanConfig, pool: LabelPool, manifest: dict[str, object]) -> None:
+        """Writes the files that describe the run. The last one makes the folder a run."""
         files.write_json(self.folder / "config.json", config)
+        np.savez(labels := io.BytesIO(), rows=pool.rows, counts=pool.counts)
+        files.write_bytes(self.folder / "labels.npz", labels.getvalue())
+        files.write_manifest(self.folder / "run.json", manifest)
 
     def saved_step(self, step: int | None) -> int:
-        """`step` if it was saved. For None, the latest."""
+        """Checks that `step` has a checkpoint. None stands for the latest."""
         saved = self.checkpoints.steps()
         if not saved:
             raise UserError(f"{self} has no checkpoint yet. Let it train for longer.")
@@ -118,26 +117,6 @@ class Run:
 
     def best_step(self) -> int:
         """The best-scored checkpoint at the largest size reached, or failing that the latest."""
-        saved, latest = self.checkpoints.steps(), self.saved_step(None)
-        size = schedule.stage_of(schedule.stages(self.config), latest).resolution
-        records = [record for record in history.read(self.metrics) if record["step"] in saved]
-        return history.best_steps(records).get(size, latest)
-
-    @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Keeps other trainers out. The system drops the lock when its holder dies."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        place = (self.mirror and self.mirror.on_disk) or self.folder
-        lock = filelock.FileLock(place / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(
-                f"Another process is training {self}. Stop it, or choose another --workdir."
-            ) from None
-        with contextlib.ExitStack() as held:
-            held.callback(lock.release)
-            if mirror := self.mirror:
-                held.callback(mirror.close)
-                held.callback(lambda: mirror.push() if mirror.token else None)  # Not if refused.
-            yield
+        latest = self.saved_step(None)
+        best = history.best_steps(history.read(self.metrics), self.checkpoints.steps())
+        return best.get(schedule.stage_of(self.config, latest).resolution, latest)

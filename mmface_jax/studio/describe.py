@@ -1,10 +1,10 @@
-"""The tab that goes from a description to a face, and closes in on one."""
+"""The tab that generates faces from a description, and refines a chosen one."""
 
 from typing import Any
 
 import gradio as gr
 
-from mmface_jax import Model
+from mmface_jax import Code, Faces, Model
 from mmface_jax.studio.widgets import Shelf, attribute_choices, plain_errors, wishes
 
 _COUNT = 8
@@ -45,18 +45,18 @@ def describe_tab(page: gr.Blocks, model: Model, shelf: Shelf) -> None:
                         10, 68, step=1, label="Years", visible=bool(model.ages), buttons=[]
                     )
 
-    def show(request: gr.Request, faces: Any) -> tuple[Any, list[str]]:
+    def show(request: gr.Request, faces: Faces) -> tuple[Faces, list[str]]:
         views = enumerate(zip(*faces.values(), strict=True), 1)
         return faces, [shelf.put(request, f"face_{number}", face) for number, face in views]
 
-    def candidates(request: gr.Request, first: int, group: str, *given: str) -> Any:
+    def candidates(request: gr.Request, first: int, group: str, *given: str) -> tuple[object, ...]:
         with plain_errors():
             age = None if group == _ANY else group
             return show(request, model.generate(wishes(model, given), age, _COUNT, first))
 
     def variations(
-        request: gr.Request, code: Any, first: int, far: float, old: int, *levels: float
-    ) -> Any:
+        request: gr.Request, code: Code, first: int, far: float, old: int, *levels: float
+    ) -> tuple[object, ...]:
         attributes = {
             name: level > 0.5 for name, level in zip(model.attributes, levels, strict=True)
         }
@@ -64,18 +64,18 @@ def describe_tab(page: gr.Blocks, model: Model, shelf: Shelf) -> None:
             age = old if model.ages else None
             return show(request, model.generate(attributes, age, _COUNT, first, code, far))
 
-    def adjusted(request: gr.Request, code: Any, old: int, *levels: float) -> str:
+    def adjusted(request: gr.Request, code: Code, old: int, *levels: float) -> str:
         attributes = dict(zip(model.attributes, levels, strict=True))
         with plain_errors():
             face = model.adjust(code, attributes, old if model.ages else None)
         return shelf.put(request, "face", [view[0] for view in face.values()])
 
-    def choose(request: gr.Request, faces: Any, index: int = 0) -> Any:
+    def choose(request: gr.Request, faces: Faces, index: int = 0) -> tuple[object, ...]:
         code, details = faces.codes[index], faces.details[index]
         levels = [model.ages.get(details.get("age"), 10), *(details[a] for a in model.attributes)]
         return code, adjusted(request, code, *levels), *levels
 
-    def pick(request: gr.Request, event: gr.SelectData, faces: Any) -> Any:
+    def pick(request: gr.Request, event: gr.SelectData, faces: Faces) -> tuple[object, ...]:
         return choose(request, faces, event.index)
 
     def advance(first: int) -> int:

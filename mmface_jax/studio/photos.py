@@ -38,10 +38,10 @@ def photos_tab(model: Model, shelf: Shelf) -> None:
                 label="Full size", file_count="multiple", interactive=False, elem_id="downloads"
             )
 
-    def forget() -> Any:
+    def forget() -> tuple[object, ...]:
         return None, None, "", None, None
 
-    def look(request: gr.Request, path: str) -> Any:
+    def look(request: gr.Request, path: str) -> tuple[object, ...]:
         with plain_errors(path):
             faces = mmface_jax.find_faces(path)
         shown = [(shelf.put(request, "face", [face]), str(n)) for n, face in enumerate(faces, 1)]
@@ -58,7 +58,7 @@ def photos_tab(model: Model, shelf: Shelf) -> None:
         request: gr.Request,
         progress: gr.Progress = _PROGRESS,
         *inputs: Any,
-    ) -> Any:
+    ) -> tuple[object, ...]:
         path, face, kind, is_cropped, now, *given = inputs
         with plain_errors(path):
             if not path:

@@ -1,1 +1,1 @@
-"""The one trainer. It knows no method by name."""
+"""The training state, step and loop, on any devices and hosts. It knows no method by name."""

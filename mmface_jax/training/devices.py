@@ -1,7 +1,7 @@
 """Data parallelism: every device holds the whole state and a share of the batch."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
@@ -9,9 +9,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mmface_jax.errors import UserError
 
+Tree = TypeVar("Tree")
+
 
 class Devices:
-    """A one-axis mesh, and the two ways in which arrays lie on it.
+    """A one-axis mesh, with shardings for replicated arrays and for split batches.
 
     Attributes:
         rows: This host's share of the batch.
@@ -32,13 +34,17 @@ class Devices:
         share = batch_size // len(devices)
         self.rows = slice(own[0] * share, (own[-1] + 1) * share)
 
-    def spread(self, rows: Any) -> Any:
-        """Arrays of the whole batch, from each host's `rows` of it."""
-        return jax.make_array_from_process_local_data(self.split, rows)
+    def spread(self, rows: Tree) -> Tree:
+        """Splits a batch among the devices, given this host's `rows` of it."""
+        return cast(Tree, jax.make_array_from_process_local_data(self.split, rows))
+
+    def replicate(self, arrays: Tree) -> Tree:
+        """Copies arrays that all hosts have to every device."""
+        return cast(Tree, jax.make_array_from_process_local_data(self.replicated, arrays))
 
 
 def compute_dtype(precision: str) -> str:
-    """The type of activations for the `precision` config key."""
+    """The activations' type. bfloat16 means mixed precision: the weights stay float32."""
     if precision != "auto":
         return precision
     return "float32" if jax.default_backend() == "cpu" else "bfloat16"

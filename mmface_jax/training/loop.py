@@ -2,41 +2,48 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from mmface_jax.data.batch import Batch
+from mmface_jax.config.schema import TrainerConfig
+from mmface_jax.data.sampler import Sampler
 from mmface_jax.errors import Diverged
 from mmface_jax.methods.base import Method, Networks
 from mmface_jax.runs import schedule
+from mmface_jax.runs.checkpoints import Arrays
+from mmface_jax.runs.history import Record
+from mmface_jax.runs.recorder import Recorder
 from mmface_jax.runs.run import Run
 from mmface_jax.runs.schedule import Stage
 from mmface_jax.training import hosts
 from mmface_jax.training.devices import Devices
-from mmface_jax.training.keeper import Keeper
 from mmface_jax.training.meter import Meter
 from mmface_jax.training.prefetch import prefetch
-from mmface_jax.training.state import Arrays, TrainState, flatten, grow, outline, starting_arrays
-from mmface_jax.training.step import compile_step
+from mmface_jax.training.programs import StagePrograms
+from mmface_jax.training.state import TrainState, abstract_state, flatten, grow, starting_arrays
 
 log = logging.getLogger(__name__)
+
+# Marks the record of a step whose hooks were put off by a stop. The resume runs them.
+_DEFERRED = "hooks_deferred"
 
 
 @dataclasses.dataclass(frozen=True)
 class Hook:
-    """Looks at the state's arrays every so many steps and at each stage's end.
+    """A function of the state that every host calls at an interval and at each stage's end.
 
     What it returns is logged. A figure called "score" also saves a checkpoint, and the one with
     each stage's lowest score is kept. "score_name" must then say what was measured.
     """
 
     every: int
-    look: Callable[[Arrays, Stage], Mapping[str, Any]]
+    call: Callable[[Arrays], Mapping[str, float | str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,111 +51,145 @@ class Job:
     """What to train.
 
     Attributes:
-        method: The method at a resolution.
-        batch: Some rows of the batch for a step at a resolution.
-        start: Weights to begin with, in place of random ones.
+        method: Builds the method at a resolution.
+        start: Variables to begin with in place of random ones. Later ones take precedence.
     """
 
-    config: Mapping[str, Any]
+    config: TrainerConfig
     method: Callable[[int], Method]
-    batch: Callable[[int, int, slice], Batch]
+    sampler: Sampler
     hooks: Sequence[Hook] = ()
-    start: Networks = dataclasses.field(default_factory=dict)
+    start: Sequence[Networks] = ()
 
 
 class Trainer:
-    """Runs on every host. Only the leading one has the run, and the job's hooks and weights."""
+    """Runs on every host. Only host 0 has the run and the job's starting variables."""
 
     def __init__(
         self, job: Job, run: Run | None, should_stop: Callable[[], bool] = lambda: False
     ) -> None:
         self.job, self.config, self.run, self.should_stop = job, job.config, run, should_stop
-        self.devices = Devices(job.config["batch_size"])
+        self.devices = Devices(job.config.batch_size)
         self.stages = schedule.stages(job.config)
-        self.step: int = hosts.gather(run and max(run.checkpoints.steps(), default=0))[0]
+        self.step = hosts.gather(max(run.checkpoints.steps(), default=0) if run else 0)[0]
+        self.stopped = False
+        self._recorder: Recorder | None = None
 
     def train(self) -> TrainState:
         """Returns the state at the end of the run, or where it was asked to stop."""
-        run = self.run
-        with hosts.together():
-            arrays = run.checkpoints.restore(self.step) if run and self.step else {}
-        remaining = [stage for stage in self.stages if stage.end > self.step] or self.stages[-1:]
-        with Keeper(run, self.config, self.step) if run else contextlib.nullcontext() as keeper:
-            for stage in remaining:
-                method = self.job.method(stage.resolution)
-                arrays = {**starting_arrays(method, self.job.start), **arrays}
-                state = grow(method, self.config["seed"], arrays) if run else outline(method)
-                state = self._train_stage(method, stage, hosts.leaders_arrays(state), keeper)
-                if self.step < stage.end or self.should_stop():
-                    break
-                arrays = jax.device_get(flatten(state))
-        return state
+        with contextlib.ExitStack() as stack:
+            with hosts.together():
+                arrays = self.run.checkpoints.restore(self.step) if self.run and self.step else {}
+                if self.run:
+                    self._recorder = stack.enter_context(Recorder(self.run, self.config, self.step))
+            stage = schedule.stage_of(self.config, self.step)
+            state = self._grown(stage, arrays)
+            self._run_deferred_hooks(state, stage)
 
-    def _train_stage(
-        self, method: Method, stage: Stage, state: TrainState, keeper: Keeper | None
-    ) -> TrainState:
-        def load(step: int) -> Batch:
-            return self.devices.spread(self.job.batch(step, stage.resolution, self.devices.rows))
-
-        take_step = compile_step(method, stage, self.config["average_decay"], self.devices)
-        state = jax.device_put(state, self.devices.replicated, may_alias=False)
-        batches, meter = prefetch(load, range(self.step, stage.end)), Meter()
-        with contextlib.closing(batches), self._progress(stage) as bar:
-            for batch in batches:
-                state, terms = take_step(state, batch, self.step)
-                self.step += 1
-                meter.add(self.step, terms)
-                bar.update()
-                stopping = self.should_stop()
-                self._after_step(state, stage, meter, keeper, stopping)
-                if stopping:
+            compiler = ThreadPoolExecutor(1)
+            stack.callback(compiler.shutdown, wait=False, cancel_futures=True)
+            remaining = [stage for stage in self.stages if stage.end > self.step]
+            build = functools.partial(self._programs, compiler)
+            upcoming = build(remaining[:1])
+            for index in range(len(remaining)):
+                (programs,) = upcoming
+                if programs.stage != stage:
+                    state = self._grown(stage := programs.stage, _on_host(state))
+                upcoming = build(remaining[index + 1 : index + 2])  # It compiles meanwhile.
+                state = self._train_stage(programs, state)
+                if self.stopped:
                     break
         return state
 
-    def _after_step(
-        self, state: TrainState, stage: Stage, meter: Meter, keeper: Keeper | None, stopping: bool
-    ) -> None:
-        def due(every: int) -> bool:
-            return self.step % every == 0 or self.step == stage.end
+    def _programs(self, compiler: ThreadPoolExecutor, stages: list[Stage]) -> list[StagePrograms]:
+        shared = self.config, self.job.sampler, self.devices, compiler
+        return [StagePrograms(self.job.method(s.resolution), s, *shared) for s in stages]
 
-        hooks = [hook for hook in self.job.hooks if due(hook.every)]
-        saving = stopping or due(self.config["checkpoint_every"])
-        if not (hooks or saving or due(self.config["log_every"])):
-            return
-        figures: dict[str, Any] = {
+    def _grown(self, stage: Stage, arrays: Arrays) -> TrainState:
+        method = self.job.method(stage.resolution)
+        for networks in reversed(self.job.start):
+            arrays = starting_arrays(method, networks) | arrays
+        state = grow(method, self.config.seed, arrays) if self.run else abstract_state(method)
+        return jax.device_put(hosts.broadcast(state), self.devices.replicated, may_alias=False)
+
+    def _train_stage(self, programs: StagePrograms, state: TrainState) -> TrainState:
+        stage, config = programs.stage, self.config
+        intervals = config.log_every, config.checkpoint_every, *(h.every for h in self.job.hooks)
+        with self._progress(stage) as bar:
+            with hosts.together():  # Compiling and downloading take longer on some hosts.
+                programs.load(range(self.step, self.step + 1))
+                programs.wait()
+            bar.set_postfix_str("")
+            batches, meter = prefetch(programs.load, programs.groups(self.step, intervals)), Meter()
+            with contextlib.closing(batches):
+                for steps, batch in batches:
+                    state, metrics = programs(state, batch, steps)
+                    self.step = steps.stop
+                    meter.add(steps, metrics)
+                    bar.update(len(steps))
+                    self.stopped = self.should_stop()
+                    if self.stopped or self._is_due(stage, *intervals):
+                        self._record(state, stage, meter)
+                    if self.stopped:
+                        break
+        if self.run and self.step == stage.end and len(self.stages) > 1:
+            log.info("Finished %d×%d at step %d.", stage.resolution, stage.resolution, self.step)
+        return state
+
+    def _is_due(self, stage: Stage, *intervals: int) -> bool:
+        return self.step == stage.end or any(self.step % every == 0 for every in intervals)
+
+    def _record(self, state: TrainState, stage: Stage, meter: Meter) -> None:
+        record: Record = {
             "step": self.step,
             "resolution": stage.resolution,
             **meter.means(),
             "alpha": float(stage.alpha(np.array(self.step))),
         }
-        arrays = self._finite_arrays(state) if hooks or saving else {}
-        if keeper:
-            # Scoring can take minutes, which a process that was told to stop may not have.
-            for hook in () if stopping and self.step < stage.end else hooks:
-                figures.update(hook.look(arrays, stage))
-            keeper.log(figures)
-            if saving or "score" in figures:
-                keeper.save(self.step, arrays)
-            if self.step == stage.end and len(self.stages) > 1:
-                size = stage.resolution
-                log.info("Finished %d×%d at step %d.", size, size, self.step)
+        has_hooks = any(self._is_due(stage, hook.every) for hook in self.job.hooks)
+        saving = self.stopped or self._is_due(stage, self.config.checkpoint_every)
+        arrays = self._finite(_on_host(state)) if has_hooks or saving else {}
+        with hosts.together():
+            if has_hooks:  # Scoring can take minutes, which a process that must stop may not have.
+                record |= {_DEFERRED: 1} if self.stopped else self._hook_figures(arrays, stage)
+            if self._recorder:
+                self._recorder.history.append(record)
+                if saving or "score" in record:
+                    self._recorder.save(self.step, arrays)
         meter.restart()
 
-    def _finite_arrays(self, state: TrainState) -> Arrays:
-        arrays = {name: np.array(array) for name, array in flatten(state).items()}
+    def _run_deferred_hooks(self, state: TrainState, stage: Stage) -> None:
+        last = {**r[-1]} if self._recorder and (r := self._recorder.history.records) else {}
+        if hosts.gather(last.pop(_DEFERRED, False) and last["step"] == self.step)[0]:
+            with hosts.together():
+                last |= self._hook_figures(_on_host(state), stage)
+                if self._recorder:
+                    self._recorder.history.append(last)
+
+    def _hook_figures(self, arrays: Arrays, stage: Stage) -> Record:
+        due = (hook for hook in self.job.hooks if self._is_due(stage, hook.every))
+        return {name: value for hook in due for name, value in hook.call(arrays).items()}
+
+    def _finite(self, arrays: Arrays) -> Arrays:
         for name, array in arrays.items():
             if not np.isfinite(array).all():
                 raise Diverged(f"{name} was not finite at step {self.step}")
         return arrays
 
-    def _progress(self, stage: Stage) -> tqdm:
+    def _progress(self, stage: Stage) -> "tqdm[None]":
         number = f"stage {self.stages.index(stage) + 1} of {len(self.stages)}"
         return tqdm(
             desc=f"{stage.resolution} px, {number}",
             initial=self.step - stage.start,
             total=stage.end - stage.start,
-            bar_format="{l_bar}{bar}| {n}/{total} steps, {remaining} left in this stage",
+            postfix="compiling",
+            bar_format="{l_bar}{bar}| {n}/{total} steps, {remaining} left in this stage{postfix}",
             smoothing=0.02,
             disable=None if self.run else True,
             leave=False,
         )
+
+
+def _on_host(state: TrainState) -> Arrays:
+    """A copy, since the next step overwrites the device's buffers."""
+    return {name: np.array(array) for name, array in flatten(state).items()}

@@ -1,45 +1,48 @@
-"""Averaging loss terms between log lines, and noticing when one is not finite."""
+"""Averages the loss terms between log lines, and stops a run in which one is not finite."""
 
 import collections
-import math
-import statistics
 import time
 
 import jax
+import numpy as np
+from clu.metrics import Average
 
 from mmface_jax.errors import Diverged
-from mmface_jax.training.step import Terms
+from mmface_jax.training.step import Metrics
 
-# Terms are read this many steps late, so that the device always has work queued.
+# Metrics are read this many dispatches late, so that the device always has work queued.
 _LAG = 2
 
 
 class Meter:
     def __init__(self) -> None:
-        self._pending: collections.deque[tuple[int, Terms]] = collections.deque()
-        self._values: dict[str, list[float]] = collections.defaultdict(list)
+        self._pending: collections.deque[tuple[range, Metrics]] = collections.deque()
         self.restart()
 
     def restart(self) -> None:
-        self._values.clear()
+        self._averages: dict[str, Average] = {}
         self._steps, self._started = 0, time.perf_counter()
 
-    def add(self, step: int, terms: Terms) -> None:
-        self._pending.append((step, terms))
-        self._steps += 1
+    def add(self, steps: range, metrics: Metrics) -> None:
+        self._pending.append((steps, metrics))
+        self._steps += len(steps)
         self._read(_LAG)
 
     def means(self) -> dict[str, float]:
-        """Since the last restart. A lazy term is averaged over the steps that had it."""
+        """The means since the last restart. A lazy term counts only the steps that had it."""
         self._read(0)
         seconds = (time.perf_counter() - self._started) / self._steps
-        means = {name: statistics.fmean(values) for name, values in self._values.items()}
+        means = {name: float(average.compute()) for name, average in self._averages.items()}
         return {"seconds_per_step": seconds, **means}
 
     def _read(self, leave: int) -> None:
         while len(self._pending) > leave:
-            step, terms = self._pending.popleft()
-            for name, value in jax.device_get(terms).items():
-                if not math.isfinite(value):
-                    raise Diverged(f"{name} became {value} at step {step}")
-                self._values[name].append(float(value))
+            steps, metrics = self._pending.popleft()
+            for name, padded in jax.device_get(metrics).items():
+                values = padded[: len(steps)]
+                if not np.isfinite(total := values.sum(dtype=np.float64)):
+                    index = int(np.isfinite(values).argmin())
+                    raise Diverged(f"{name} became {values[index]} at step {steps[index] + 1}")
+                # NumPy values keep the merge on the host, where it needs no compiling.
+                average, earlier = Average(total, values.size), self._averages.get(name)
+                self._averages[name] = earlier.merge(average) if earlier else average

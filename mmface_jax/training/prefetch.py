@@ -1,22 +1,23 @@
-"""Input that is on the device before the step asks for it."""
+"""Loads batches ahead of the steps that need them."""
 
 import collections
-from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+import itertools
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+Key = TypeVar("Key")
 Item = TypeVar("Item")
 
 
 def prefetch(
-    load: Callable[[int], Item], steps: range, depth: int = 4
-) -> Generator[Item, None, None]:
-    """`load(step)` for each step in order, computed ahead on another thread."""
+    load: Callable[[Key], Item], keys: Iterable[Key], depth: int = 4
+) -> Generator[tuple[Key, Item], None, None]:
+    """Yields each key with `load(key)`, in order, computed ahead on another thread."""
     with ThreadPoolExecutor(1) as pool:
-        ready: collections.deque[Future[Item]] = collections.deque()
-        for step in steps:
-            ready.append(pool.submit(load, step))
-            if len(ready) > depth:
-                yield ready.popleft().result()
-        while ready:
+        loads = (pool.submit(lambda key: (key, load(key)), key) for key in keys)
+        ready = collections.deque(itertools.islice(loads, depth))
+        for upcoming in loads:
+            ready.append(upcoming)
             yield ready.popleft().result()
+        yield from (future.result() for future in ready)

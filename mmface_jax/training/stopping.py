@@ -7,7 +7,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from mmface_jax.training import hosts
 
@@ -29,7 +28,7 @@ def stop_requests(
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
     usual = {number: signal.getsignal(number) for number in numbers}
 
-    def hold(number: int, _: Any) -> None:
+    def hold(number: int, _: object) -> None:
         received.append(number)
         if number == signal.SIGINT:  # Schedulers repeat SIGTERM; only a person means "now".
             signal.signal(number, usual[signal.SIGINT])

@@ -1,19 +1,25 @@
 """Inception-v3 (Szegedy et al., arXiv:1512.00567), up to its 2,048 pooled features."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from mmface_jax.io import weights
-from mmface_jax.nn.pretrained import ConvNorm, in_chunks, max_pool
+from mmface_jax.nn.cpu.chunks import in_chunks
+from mmface_jax.nn.pretrained import ConvNorm, max_pool
 
-WEIGHTS = weights.timm("inception_v3.tv_in1k")
+WEIGHTS = weights.timm(
+    "inception_v3.tv_in1k",
+    revision="393d84cc85c467d8fbc0dc81a65c04e87a32572c",
+    sha256="9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
+)
 EPSILON = 1e-3
 SIZE = 299
 
+_Layer = tuple[int] | tuple[int, tuple[int, int]] | tuple[int, tuple[int, int], int, bool]
 _WIDE, _TALL = (1, 7), (7, 1)
 _halve = functools.partial(max_pool, size=3, stride=2)
 
@@ -49,10 +55,13 @@ class Inception(nn.Module):
             x = self.block_a(f"Mixed_{name}.branch", x, pooled)
         return self.block_b("Mixed_6a.branch", x)
 
-    def conv(self, name: str, x: jax.Array, *shape: Any, **options: Any) -> jax.Array:
-        return nn.relu(ConvNorm(*shape, **options, name=name)(x))
+    def conv(
+        self, name: str, x: jax.Array, features: int, size: tuple[int, int] = (1, 1),
+        stride: int = 1, same: bool = True, pool: Callable[[jax.Array], jax.Array] | None = None,
+    ) -> jax.Array:  # fmt: skip
+        return nn.relu(ConvNorm(features, size, stride, same, pool, name=name)(x))
 
-    def chain(self, name: str, x: jax.Array, *layers: tuple[Any, ...]) -> jax.Array:
+    def chain(self, name: str, x: jax.Array, *layers: _Layer) -> jax.Array:
         for number, layer in enumerate(layers, 1):
             x = self.conv(f"{name}_{number}", x, *layer)
         return x

@@ -10,7 +10,11 @@ import safetensors.numpy
 from mmface_jax.io import weights
 from mmface_jax.nn.pretrained import ConvNorm, imagenet_input, max_pool
 
-WEIGHTS = weights.timm("vgg16.tv_in1k")
+WEIGHTS = weights.timm(
+    "vgg16.tv_in1k",
+    revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+    sha256="57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+)
 MIN_SIZE = 16
 
 # Each block's channels, and its convolutions' positions in torchvision's list of layers.

@@ -4,9 +4,14 @@ import flax.linen as nn
 import jax
 
 from mmface_jax.io import weights
-from mmface_jax.nn.pretrained import ConvNorm, imagenet_input, in_chunks, max_pool
+from mmface_jax.nn.cpu.chunks import in_chunks
+from mmface_jax.nn.pretrained import ConvNorm, imagenet_input, max_pool
 
-WEIGHTS = weights.timm("resnet50.a1_in1k")
+WEIGHTS = weights.timm(
+    "resnet50.a1_in1k",
+    revision="767268603ca0cb0bfe326fa87277f19c419566ef",
+    sha256="773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
+)
 
 
 class ResNet50(nn.Module):
@@ -14,11 +19,11 @@ class ResNet50(nn.Module):
 
     Attributes:
         tuning: Gradients will flow, through all but the first stage, which finds only edges.
-        rough: Use bfloat16 products in the 1×1 convolutions, which are most of the work.
+        mixed_precision: Use bfloat16 products in the 1×1 convolutions, which are most of the work.
     """
 
     tuning: bool = False
-    rough: bool = False
+    mixed_precision: bool = False
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
@@ -34,9 +39,13 @@ class ResNet50(nn.Module):
     def stage(self, number: int, x: jax.Array, features: int, blocks: int) -> jax.Array:
         for block in range(blocks):
             name, stride = f"layer{number}.{block}", 2 if number > 1 and not block else 1
-            y = nn.relu(ConvNorm(features, rough=self.rough, name=f"{name}.conv1")(x))
+            y = nn.relu(
+                ConvNorm(features, mixed_precision=self.mixed_precision, name=f"{name}.conv1")(x)
+            )
             y = nn.relu(ConvNorm(features, (3, 3), stride, name=f"{name}.conv2")(y))
-            y = ConvNorm(4 * features, rough=self.rough, name=f"{name}.conv3")(y)
+            y = ConvNorm(4 * features, mixed_precision=self.mixed_precision, name=f"{name}.conv3")(
+                y
+            )
             if not block:
                 x = ConvNorm(4 * features, stride=stride, name=f"{name}.downsample.0")(x)
             x = nn.relu(x + y)

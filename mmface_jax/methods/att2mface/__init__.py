@@ -1,5 +1,5 @@
-"""Att2MFace: attributes in, the same face out in every modality."""
+"""Att2MFace, which maps attributes to the same face in every modality."""
 
-from mmface_jax.methods.att2mface.method import Att2MFace
+from mmface_jax.methods.att2mface.method import Att2MFace, Att2MFaceConfig
 
-__all__ = ["Att2MFace"]
+__all__ = ["Att2MFace", "Att2MFaceConfig"]

@@ -1,108 +1,150 @@
-"""Att2MFace's training step: the critic's update, then the generator's (equation 7)."""
+"""Att2MFace's training step: the discriminator's update, then the generator's (equation 7)."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Annotated
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 import optax
 
+from mmface_jax.config.schema import ARCHITECTURE, RESOLUTIONS
 from mmface_jax.data.batch import Batch
-from mmface_jax.methods.att2mface import losses
-from mmface_jax.methods.att2mface.networks import Architecture, Critic, Generator, blend
-from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Update
-from mmface_jax.methods.gan import Gan, adam_without_momentum, real_images
-from mmface_jax.methods.noise import draw
-from mmface_jax.nn.resampling import downsample, upsample
+from mmface_jax.data.domain import Modality
+from mmface_jax.data.store import Dataset, Part
+from mmface_jax.methods.att2mface.networks import Discriminator, Generator
+from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Terms, Update
+from mmface_jax.methods.gan import adam_without_momentum
+from mmface_jax.methods.objective import side_by_side
+from mmface_jax.methods.progressive import ProgressiveConfig, ProgressiveGan
+from mmface_jax.nn.activation import Normalisation
+from mmface_jax.nn.variables import Params
 
-_CRITIC_NOISE, _GENERATOR_NOISE, _MIX = range(3)
+_LIMIT = 400.0  # It begins to apply at about 570 inputs.
+_MOMENT_IMAGES, _MOMENT_SIZE = 2000, 32
+_PHOTO_DEVIATION, _LEAST_DEVIATION = 0.5, 0.02
 
 
-class Att2MFace(Gan):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Att2MFaceConfig(ProgressiveConfig):
+    generator_norm: Annotated[Normalisation, ARCHITECTURE] = "feature"
+    critic_norm: Normalisation = "feature"
+    minibatch_deviation: bool = False
+    standardise: Annotated[bool, ARCHITECTURE] = False
+    equalised_rate: bool = True
+    tied_start: bool = False
+
+
+class Att2MFace(ProgressiveGan):
     """Di and Patel, "Multimodal Face Synthesis from Visual Attributes"."""
 
-    grows = True
-    own_keys = frozenset({
-        "label_scale", "generator_norm", "critic_norm", "minibatch_deviation", "learned_fade",
-        "fade", "stage_weights", "loss", "penalty", "penalty_weight", "penalty_every",
-        "label_weight", "drift", "share_fakes",
-    })  # fmt: skip
-    generator_type: type[Generator] = Generator
-    critic_type: type[Critic] = Critic
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        keys = (field.name for field in dataclasses.fields(Architecture))
-        self.architecture = Architecture(**{key: self.config[key] for key in keys})
-        shared = (self.architecture, self.schema, self.modalities, self.resolution, self.dtype)
-        self.generator, self.critic = self.generator_type(*shared), self.critic_type(*shared)
-        self.cost = losses.ADVERSARIAL[self.config["loss"]]
+    config: Att2MFaceConfig
 
     @property
-    def optimiser(self) -> optax.GradientTransformation:
-        return adam_without_momentum(self.config["learning_rate"])
+    def generator(self) -> Generator:
+        config = self.config
+        return self.network(
+            Generator, label_scale=config.label_scale, normalisation=config.generator_norm,
+            standardise=config.standardise,
+        )  # fmt: skip
+
+    @property
+    def discriminator(self) -> Discriminator:
+        norm, stddev = self.config.critic_norm, self.config.minibatch_deviation
+        return self.network(Discriminator, normalisation=norm, use_minibatch_stddev=stddev)
 
     @property
     def updates(self) -> tuple[Update, ...]:
-        penalty = Loss(self.penalty, every=self.config["penalty_every"])
+        adam = adam_without_momentum(self.config.learning_rate)
+        if not self.config.equalised_rate:
+            adam = optax.chain(adam, optax.stateless_with_tree_map(_unequalised))
+        penalty = Loss(self.penalty, every=self.config.penalty_every)
         return (
-            Update("critic", self.optimiser, (Loss(self.critic_loss), penalty)),
-            Update("generator", self.held_back(self.optimiser), (Loss(self.generator_loss),)),
+            Update("critic", adam, (Loss(self.discriminator_loss), penalty)),
+            Update("generator", self.with_warmup(adam), (Loss(self.generator_loss),)),
         )
 
-    def critic_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        fake, _ = self.fakes(networks, batch, alpha, _CRITIC_NOISE)
-        sides = (self.shown(networks, x, batch) for x in (self.reals(batch, alpha), fake))
-        both = [jnp.stack(pair, 1) for pair in zip(*sides, strict=True)]
-        scores, logits = self.judge(networks, both, batch, alpha)
-        adversarial = losses.expectation(self.cost(scores[:, 0]) + self.cost(-scores[:, 1]))
-        labels = losses.classification(self.schema, logits[:, 0], batch.labels)
-        drift = losses.expectation(jnp.square(scores[:, 0]))
-        total = adversarial + self.config["label_weight"] * labels + self.config["drift"] * drift
-        state = dict(self.adapt(networks, scores[:, 0]))
-        terms = {"adversarial": adversarial, "labels": labels, "drift": drift}
-        return Outcome(total, {**terms, **state.get("augment", {})}, state)
+    def init(self, key: jax.Array) -> Networks:
+        networks = super().init(key)
+        for network in networks.values() if self.config.tied_start else ():
+            _tie_modalities(network["params"], self.modalities)
+        return networks
+
+    def discriminator_terms(
+        self, networks: Networks, real: Images, fake: Images, batch: Batch, alpha: jax.Array
+    ) -> Terms:
+        both = self.standardised(networks, side_by_side(real, fake))
+        outputs = self.discriminate(networks, both, batch, alpha)
+        return self.objective.discriminator_terms(*outputs, batch)
+
+    def generator_terms(
+        self, networks: Networks, fake: Images, batch: Batch, alpha: jax.Array
+    ) -> Terms:
+        outputs = self.discriminate(networks, self.standardised(networks, fake), batch, alpha)
+        return self.objective.generator_terms(*outputs, batch)
 
     def penalty(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
         def score(images: Images) -> jax.Array:
-            return self.judge(networks, self.shown(networks, images, batch), batch, alpha)[0]
+            return self.discriminate(networks, images, batch, alpha)[0]
 
-        real = self.reals(batch, alpha)
-        if self.config["penalty"] == "r1":
-            value = losses.r1_penalty(score, real)
-        else:
-            fake, _ = self.fakes(networks, batch, alpha, _CRITIC_NOISE)
-            mix = draw(jax.random.uniform, batch, _MIX, len(real))
-            value = losses.gradient_penalty(score, real, fake, mix)
-        return Outcome(self.config["penalty_weight"] * value, {"penalty": value})
+        sides = self.reals(batch, alpha), self.fakes(networks, batch, alpha)[0]
+        real, fake = (self.standardised(networks, images) for images in sides)
+        return Outcome(self.objective.penalty_terms(score, real, fake, batch))
 
-    def generator_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        stream = _CRITIC_NOISE if self.config["share_fakes"] else _GENERATOR_NOISE
-        fake, state = self.fakes(networks, batch, alpha, stream)
-        return self.verdict(networks, fake, batch, alpha)._replace(state=state)
+    def discriminate(
+        self, networks: Networks, images: Images, batch: Batch, alpha: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        return self.discriminator.bind(networks["critic"])(images, self.conditions(batch), alpha)
 
-    def verdict(self, networks: Networks, fake: Images, batch: Batch, alpha: jax.Array) -> Outcome:
-        """What some generated images cost the generator."""
-        scores, logits = self.judge(networks, self.shown(networks, fake, batch), batch, alpha)
-        adversarial = losses.expectation(self.cost(scores))
-        labels = losses.classification(self.schema, logits, batch.wanted[:, None])
-        total = adversarial + self.config["label_weight"] * labels
-        return Outcome(total, {"adversarial": adversarial, "labels": labels})
+    def standardised(self, networks: Networks, images: Images) -> Images:
+        """Gives every modality a mean of 0 and the contrast of a photo.
 
-    def reals(self, batch: Batch, alpha: jax.Array) -> Images:
-        """The real images, as blocky as the fade-in makes the generated ones."""
-        if self.architecture.learned_fade or self.resolution == self.architecture.start_resolution:
-            return real_images(batch)
-        return tuple(blend(upsample(downsample(x)), x, alpha) for x in real_images(batch))
+        A sketch is almost all white. Left so, its lines barely register with the shared
+        discriminator, and the generator learns sketches that are unrelated to its photos.
+        """
+        if not self.config.standardise:
+            return images
+        moments = (networks["generator"]["moments"][m.name] for m in self.modalities)
+        return tuple((x - mean) / scale for x, (mean, scale) in zip(images, moments, strict=True))
 
-    def judge(self, networks: Networks, images: Any, batch: Batch, alpha: jax.Array) -> Any:
-        return self.critic.apply(networks["critic"], images, self.conditions(batch), alpha)
+    def data_statistics(self, data: Dataset) -> Networks:
+        def moments(part: Part) -> np.ndarray:
+            some = slice(None, None, -(-len(part) // _MOMENT_IMAGES))
+            pixels = part.images(min(self.config.resolution, _MOMENT_SIZE), some) / 127.5 - 1
+            scale = max(pixels.std(), _LEAST_DEVIATION) / _PHOTO_DEVIATION
+            return np.array([pixels.mean(), scale], np.float32)
 
-    def shown(self, networks: Networks, images: Images, batch: Batch) -> Images:
-        """What the critic gets to see of some images."""
-        return images
+        if not self.config.standardise:
+            return {}
+        return {"generator": {"moments": {p.modality.name: moments(p) for p in data.train}}}
 
-    def adapt(self, networks: Networks, real_scores: jax.Array) -> Mapping[str, Any]:
-        """The critic's new mutable state."""
-        return {}
+
+def _tie_modalities(params: Params, modalities: Sequence[Modality]) -> None:
+    """Starts every stretch-in and stretch-out as a copy of the first modality's.
+
+    No loss pairs the modalities. Random stretch-outs read unrelated features of the trunk, which
+    then learns an unrelated face for each. Equal ones begin with one face, and training keeps it.
+    """
+    first, *others = modalities
+    for size, layer, other in itertools.product(RESOLUTIONS, ("in", "out"), others):
+        if source := params.get(f"stretch_{layer}_{size}_{first.name}"):
+            shape = first.channels, other.channels
+            mix = np.eye(*shape) if first.channels == other.channels else np.full(shape, 3**-0.5)
+            kernel = source["kernel"] @ mix if layer == "out" else mix.T @ source["kernel"]
+            params[f"stretch_{layer}_{size}_{other.name}"]["kernel"] = kernel
+
+
+def _unequalised(change: jax.Array, _: object) -> jax.Array:
+    """The step that Adam would take if the kernel were stored at He's scale, and not at 1.
+
+    That step changes a layer's output in proportion to its inputs, which is too much for the
+    full-width layers. So theirs is reduced, as in μP (Yang et al., arXiv:2203.03466).
+    """
+    inputs = math.prod(change.shape[:-1])
+    return (
+        change * min(math.sqrt(inputs / 2), _LIMIT / math.sqrt(inputs))
+        if change.ndim > 1
+        else change
+    )

@@ -1,129 +1,72 @@
-"""Att2MFace's generator and critic (Table I).
+"""Att2MFace's generator and discriminator (Table I)."""
 
-Layers are named after their resolution, so a larger network's parameters extend a smaller one's.
-"""
-
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from mmface_jax.data.conditions import Schema
-from mmface_jax.data.domain import Modality
 from mmface_jax.methods.base import Images
-from mmface_jax.nn.activation import Activate
-from mmface_jax.nn.deviation import append_deviation
+from mmface_jax.methods.progressive import Growing, blend
+from mmface_jax.nn.activation import Activate, Normalisation
 from mmface_jax.nn.equalised import Conv, Dense
-from mmface_jax.nn.resampling import downsample, upsample
+from mmface_jax.nn.minibatch_stddev import minibatch_stddev
+from mmface_jax.nn.resampling import downsample
 
 CHANNELS = {4: 512, 8: 512, 16: 256, 32: 128, 64: 64, 128: 32, 256: 16}
 
 
-@dataclasses.dataclass(frozen=True)
-class Architecture:
-    """The config keys that shape the networks."""
+class Generator(Growing):
+    """G(z, y): one shared trunk, then a stretch-out per modality (equation 1).
 
-    width: float
-    start_resolution: int
-    latent_size: int
-    label_scale: float
-    generator_norm: str
-    critic_norm: str
-    minibatch_deviation: bool
-    learned_fade: bool
+    Attributes:
+        standardise: The stretch-outs produce standardised pixels. The collection "moments" holds
+            the mean and the scale that turn them back into each modality's own.
+    """
 
-    def channels(self, size: int, table: Mapping[int, int] = CHANNELS) -> int:
-        return max(8, int(table[size] * self.width))
-
-
-class _Growing(nn.Module):
-    """What the two networks share: a size, and a newest block that fades in."""
-
-    architecture: Architecture
-    schema: Schema
-    modalities: tuple[Modality, ...]
-    resolution: int
-    dtype: jnp.dtype = jnp.dtype("float32")
-
-    @property
-    def sizes(self) -> list[int]:
-        """The sizes above 4×4, each of which has a block of two convolutions."""
-        return [size for size in CHANNELS if 4 < size <= self.resolution]
-
-    @property
-    def fades(self) -> bool:
-        return self.resolution > self.architecture.start_resolution
-
-    def fade_weight(self, scheduled: jax.Array | float) -> jax.Array:
-        if not self.architecture.learned_fade:
-            return jnp.asarray(scheduled, jnp.float32)
-        alpha = self.param(f"alpha_{self.resolution}", nn.initializers.zeros, ())
-        # The gradient passes through the clip, or α could never come back from a bound.
-        return alpha + jax.lax.stop_gradient(alpha.clip(0, 1) - alpha)
-
-
-def blend(old: jax.Array, new: jax.Array, alpha: jax.Array) -> jax.Array:
-    alpha = alpha.astype(new.dtype)
-    return (1 - alpha) * old + alpha * new
-
-
-class Generator(_Growing):
-    """G(z, y): one trunk, then a stretch-out per modality (equation 1)."""
-
+    label_scale: float = 1.0
+    normalisation: Normalisation = "feature"
+    standardise: bool = False
     training: bool = False
 
     @nn.compact
     def __call__(
-        self, noise: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
+        self, latents: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
     ) -> Images:
         """[n, latent] and [n, conditions] to float32 [n, size, size, channels] per modality."""
-        shape = self.architecture
-        code = jnp.concatenate([noise, shape.label_scale * conditions], -1).astype(self.dtype)
-        x = Activate()(Dense(16 * shape.channels(4), name="mlp")(code))
+        code = jnp.concatenate([latents, self.label_scale * conditions], -1).astype(self.dtype)
+        x = Activate()(Dense(16 * self.scaled(CHANNELS, 4), name="mlp")(code))
         x = previous = self.convolve(x.reshape(len(x), 4, 4, -1), 4, "4")
         for size in self.sizes:
             previous = x
             x = self.convolve(x, size, f"{size}a", upsample=True)
             x = self.convolve(x, size, f"{size}b")
-        return self.faded(previous, x, alpha)
-
-    def faded(self, previous: jax.Array, x: jax.Array, alpha: jax.Array | float) -> Images:
-        """The images of the last block's features, blended with those of the block before."""
-        images = self.stretch_out(x)
-        if not self.fades:
+        images = self.to_images(previous, x, alpha)
+        if not self.standardise:
             return images
-        weight = self.fade_weight(alpha)
-        pairs = zip(self.stretch_out(previous), images, strict=True)
-        return tuple(blend(upsample(old), new, weight) for old, new in pairs)
+        moments = (self.variable("moments", m.name, jnp.array, [0.0, 1.0]) for m in self.modalities)
+        return tuple(m.value[0] + m.value[1] * x for m, x in zip(moments, images, strict=True))
 
     def convolve(self, x: jax.Array, size: int, name: str, upsample: bool = False) -> jax.Array:
-        x = Conv(self.architecture.channels(size), upsample, name=f"conv_{name}")(x)
-        kind = self.architecture.generator_norm
-        return Activate(kind, self.training, track=True, name=f"norm_{name}")(x)
-
-    def stretch_out(self, x: jax.Array) -> Images:
-        heads = (
-            Dense(modality.channels, gain=1.0, name=f"stretch_out_{x.shape[-2]}_{modality.name}")
-            for modality in self.modalities
-        )
-        return tuple(head(x).astype(jnp.float32) for head in heads)
+        x = Conv(self.scaled(CHANNELS, size), upsample, name=f"conv_{name}")(x)
+        return Activate(self.normalisation, self.training, track=True, name=f"norm_{name}")(x)
 
 
-class Critic(_Growing):
-    """D: a stretch-in per modality, then one trunk under the heads D_A and D_C."""
+class Discriminator(Growing):
+    """D: a stretch-in per modality, then one shared trunk under the heads D_A and D_C."""
+
+    normalisation: Normalisation = "feature"
+    use_minibatch_stddev: bool = False
 
     @nn.compact
     def __call__(
         self, images: Sequence[jax.Array], conditions: jax.Array, alpha: jax.Array | float = 1.0
     ) -> tuple[jax.Array, jax.Array]:
-        """Judges [n, ..., size, size, channels] per modality. It ignores `conditions`.
+        """Scores [n, ..., size, size, channels] per modality. It ignores `conditions`.
 
         Returns:
             Scores [n, ..., modalities], and logits [n, ..., modalities, conditions + modalities].
         """
-        shape = self.architecture
         images = [image.astype(self.dtype) for image in images]
         x = self.stretch_in(images)
         for size in reversed(self.sizes):
@@ -132,24 +75,19 @@ class Critic(_Growing):
             if size == self.resolution and self.fades:
                 old = self.stretch_in([downsample(image) for image in images])
                 x = blend(old, x, self.fade_weight(alpha))
-        if shape.minibatch_deviation:
-            x = append_deviation(x)
+        if self.use_minibatch_stddev:
+            x = minibatch_stddev(x)
         return self.heads(self.convolve(x, 4, "4").reshape(*x.shape[:-3], -1))
 
-    def heads(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        score = Dense(1, gain=1.0, name="authenticate")(x)[..., 0]
-        logits = Dense(self.schema.width + len(self.modalities), gain=1.0, name="estimate")(x)
-        return score.astype(jnp.float32), logits.astype(jnp.float32)
-
     def convolve(self, x: jax.Array, size: int, name: str) -> jax.Array:
-        x = Conv(self.architecture.channels(size), name=f"conv_{name}")(x)
-        return Activate(self.architecture.critic_norm, name=f"norm_{name}")(x)
+        x = Conv(self.scaled(CHANNELS, size), name=f"conv_{name}")(x)
+        return Activate(self.normalisation, name=f"norm_{name}")(x)
 
     def stretch_in(self, images: Sequence[jax.Array]) -> jax.Array:
         size = images[0].shape[-2]
         features = [
-            Dense(self.architecture.channels(size), name=f"stretch_in_{size}_{modality.name}")(x)
+            Dense(self.scaled(CHANNELS, size), name=f"stretch_in_{size}_{modality.name}")(x)
             for modality, x in zip(self.modalities, images, strict=True)
         ]
-        # A new axis, not a longer batch: that keeps each example on its own device.
+        # Stacking on a new axis, instead of along the batch, keeps each example on its device.
         return Activate()(jnp.stack(features, axis=-4))

@@ -25,7 +25,7 @@ def with_planes(x: jax.Array, values: jax.Array) -> jax.Array:
 
 
 def interleave(modalities: Sequence[jax.Array]) -> jax.Array:
-    """One batch of [n · modalities, ...], in the order that keeps each example on its device."""
+    """Joins modalities into one [n · modalities, ...] batch, keeping each example on its device."""
     return jax.lax.collapse(jnp.stack(modalities, 1), 0, 2)
 
 
@@ -44,7 +44,7 @@ class Strided(nn.Module):
         return (convolve_up if self.up else convolve_down)(x, kernel) + bias
 
 
-class Judgement(NamedTuple):
+class Outputs(NamedTuple):
     """Per example and modality: the score, the labels' logits, and the last convolution's map."""
 
     scores: jax.Array
@@ -61,7 +61,7 @@ class _Network(nn.Module):
 
     @property
     def sizes(self) -> list[int]:
-        """Of the feature maps, smallest first."""
+        """The sizes of the feature maps, smallest first."""
         return [size for size in _CHANNELS if size < self.resolution]
 
     def channels(self, size: int) -> int:
@@ -76,14 +76,14 @@ class Generator(_Network):
 
     @nn.compact
     def __call__(
-        self, noise: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
+        self, latents: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
     ) -> Images:
-        x = self.trunk(jnp.hstack([noise, conditions]))
+        x = self.trunk(jnp.hstack([latents, conditions]))
         heads = (Strided(m.channels, up=True, name=f"out_{m.name}") for m in self.modalities)
         return tuple(jnp.tanh(head(x)).astype(jnp.float32) for head in heads)
 
     def trunk(self, code: jax.Array) -> jax.Array:
-        """All but the last layer."""
+        """Every layer but the last."""
         x = self.dense(16 * self.channels(4), "mlp")(code).reshape(len(code), 4, 4, -1)
         for size in self.sizes:
             if size > 4:
@@ -91,33 +91,33 @@ class Generator(_Network):
             norm = nn.BatchNorm(
                 not self.training, momentum=0.9, dtype=self.dtype, name=f"norm_{size}"
             )
-            x = self.told(nn.relu(norm(x)))
+            x = self.with_labels(nn.relu(norm(x)))
         return x
 
-    def told(self, x: jax.Array) -> jax.Array:
-        """A layer's output, with whatever else the next layer is given."""
+    def with_labels(self, x: jax.Array) -> jax.Array:
+        """Lets a subclass append labels to each layer's output."""
         return x
 
 
-class Critic(_Network):
-    """It estimates the labels, and is not told them."""
+class Discriminator(_Network):
+    """It predicts the labels as an auxiliary classifier, and is not given them."""
 
     @nn.compact
-    def __call__(self, images: Sequence[jax.Array], conditions: jax.Array) -> Judgement:
-        x = self.first([image.astype(self.dtype) for image in images], conditions)
+    def __call__(self, images: Sequence[jax.Array], conditions: jax.Array) -> Outputs:
+        x = self.first_layer([image.astype(self.dtype) for image in images], conditions)
         for size in self.sizes[-2::-1]:
             x = Strided(self.channels(size), name=f"conv_{size}")(x)
             norm = nn.LayerNorm(1e-5, self.dtype, reduction_axes=(0, 1, 2), name=f"norm_{size}")
             x = leaky_relu(norm(x))
         x = x.reshape(len(conditions), len(images), -1)
         y = self.dense(1 + self.estimates, "out")(x).astype(jnp.float32)
-        return Judgement(y[..., 0], y[..., 1:], x.astype(jnp.float32))
+        return Outputs(y[..., 0], y[..., 1:], x.astype(jnp.float32))
 
     @property
-    def estimates(self) -> int:
+    def label_logits(self) -> int:
         return self.schema.width
 
-    def first(self, images: Sequence[jax.Array], conditions: jax.Array) -> jax.Array:
+    def first_layer(self, images: Sequence[jax.Array], conditions: jax.Array) -> jax.Array:
         """The first layer's output, as one batch."""
         pairs = zip(self.modalities, images, strict=True)
         features = self.channels(self.sizes[-1])

@@ -1,33 +1,46 @@
 """StarGAN v2's training step (its equation 5), on real images of every modality."""
 
+import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from mmface_jax.config import parse
+from mmface_jax.config.schema import ARCHITECTURE, GanConfig, Positive, Weight
 from mmface_jax.data.batch import Batch
-from mmface_jax.data.domain import Domain
-from mmface_jax.methods.att2mface import Att2MFace
-from mmface_jax.methods.att2mface.losses import r1_penalty
-from mmface_jax.methods.base import Loss, Networks, Outcome, Update
+from mmface_jax.methods.att2mface import Att2MFace, Att2MFaceConfig
+from mmface_jax.methods.base import Loss, Networks, Outcome, Term, Terms, Update
 from mmface_jax.methods.colour import as_colour
 from mmface_jax.methods.gan import Gan, adam_without_momentum, real_images
 from mmface_jax.methods.noise import draw
-from mmface_jax.methods.stargan.networks import Generator, Reader
+from mmface_jax.methods.objective import r1_penalty
+from mmface_jax.methods.stargan.networks import Encoder, Generator
+from mmface_jax.nn.activation import Normalisation
 
 _DOMAINS, _FIRST_STYLE, _SECOND_STYLE = range(3)
 _WEIGHT_DECAY = 1e-4
-# By guide, what the generator's update moves. The mapping network learns 100 times slower.
+# What the latent-guided and reference-guided updates train, and at what multiple of the rate.
 _RATES = {
     "latent": {"translator": 1.0, "style_encoder": 1.0, "mapping": 0.01},
     "reference": {"translator": 1.0},
 }
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StarGanConfig(GanConfig):
+    """Apart from `translator_width`, these keys describe the Att2MFace source."""
+
+    translator_width: Annotated[Positive, ARCHITECTURE] = 1.0
+    label_scale: Annotated[Weight, ARCHITECTURE] = 1.0
+    generator_norm: Annotated[Normalisation, ARCHITECTURE] = "feature"
+    standardise: Annotated[bool, ARCHITECTURE] = False
+
+
 class Task(NamedTuple):
-    """Real images, their domains, the domains to take them to, and two styles of those."""
+    """Real images, their domains, the target domains, and two styles of each target."""
 
     images: jax.Array
     origins: jax.Array
@@ -38,16 +51,19 @@ class Task(NamedTuple):
 class StarGan(Gan):
     """Choi, Uh, Yoo and Ha, "StarGAN v2" (arXiv:1912.01865), after a frozen Att2MFace."""
 
+    config: StarGanConfig
     sizes = (8, 16, 32, 64, 128, 256)
-    own_keys = frozenset({"translator_width"})
     translates = True
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        domain, width = Domain(self.schema, self.modalities), self.config["translator_width"]
-        source = Att2MFace(self.config, domain, self.resolution, self.dtype.name).generator
-        self.generator = Generator(source, width, self.modalities, self.dtype)
-        self.critic = Reader(width, 1, self.dtype)
+    @property
+    def generator(self) -> Generator:
+        config, domain = parse.build(Att2MFaceConfig, parse.flat(self.config)), self.domain
+        source = Att2MFace(config, domain, self.resolution, self.dtype.name).generator
+        return Generator(source, self.config.translator_width, self.modalities, self.dtype)
+
+    @property
+    def discriminator(self) -> Encoder:
+        return Encoder(self.config.translator_width, 1, self.dtype)
 
     def init(self, key: jax.Array) -> Networks:
         first, second = jax.random.split(key)
@@ -55,18 +71,21 @@ class StarGan(Gan):
         image, generator = self.generator.init_with_output(
             first, *self.blank_inputs(), domains, method="every_part"
         )
-        critic = {**self.critic.init(second, image, domains), "clock": {"steps": jnp.zeros(())}}
+        critic = {
+            **self.discriminator.init(second, image, domains),
+            "clock": {"steps": jnp.zeros(())},
+        }
         return {"generator": dict(generator), "critic": critic}
 
     @property
     def updates(self) -> tuple[Update, ...]:
         adam = optax.chain(
             optax.add_decayed_weights(_WEIGHT_DECAY),
-            adam_without_momentum(self.config["learning_rate"]),
+            adam_without_momentum(self.config.learning_rate),
         )
         networks = (
-            ("critic", self.critic_loss, dict.fromkeys(_RATES)),
-            ("generator", self.generator_loss, _RATES),
+            ("critic", self.guided_discriminator_loss, dict.fromkeys(_RATES)),
+            ("generator", self.guided_generator_loss, _RATES),
         )
         return tuple(
             Update(name, adam, (Loss(functools.partial(loss, guide)),), rates[guide])
@@ -74,10 +93,10 @@ class StarGan(Gan):
             for guide in _RATES
         )
 
-    def critic_loss(self, guide: str, networks: Networks, batch: Batch, _: jax.Array) -> Outcome:
-        def score(images: jax.Array, domains: jax.Array) -> Any:
-            return self.critic.apply(networks["critic"], images, domains)
-
+    def guided_discriminator_loss(
+        self, guide: str, networks: Networks, batch: Batch, _: jax.Array
+    ) -> Outcome:
+        score = self.discriminator.bind(networks["critic"])
         task = self.task(guide, networks, batch)
         fake = self.translate(networks, task.images, task.styles[0], task.targets)
         on_real, on_fake = score(task.images, task.origins), score(fake, task.targets)
@@ -86,24 +105,24 @@ class StarGan(Gan):
             "penalty": r1_penalty(lambda x: score(x[0], task.origins), (task.images,)) / 2,
         }
         steps = networks["critic"]["clock"]["steps"] + 1 / len(_RATES)
-        total = terms["adversarial"] + terms["penalty"]
-        return Outcome(total, _named(guide, terms), {"clock": {"steps": steps}})
+        return Outcome(_named(guide, terms), {"clock": {"steps": steps}})
 
-    def generator_loss(self, guide: str, networks: Networks, batch: Batch, _: jax.Array) -> Outcome:
+    def guided_generator_loss(
+        self, guide: str, networks: Networks, batch: Batch, _: jax.Array
+    ) -> Outcome:
         part = functools.partial(self.part, networks)
         images, origins, targets, styles = self.task(guide, networks, batch)
         fake, other = (self.translate(networks, images, style, targets) for style in styles)
         back = self.translate(networks, fake, part("encode", images, origins), origins)
-        scores: Any = self.critic.apply(networks["critic"], fake, targets)
+        scores = self.discriminator.bind(networks["critic"])(fake, targets)
         terms = {
             "adversarial": jax.nn.softplus(-scores).mean(),
             "style": jnp.abs(part("encode", fake, targets) - styles[0]).mean(),
             "cycle": jnp.abs(back - images).mean(),
-            "diversity": jnp.abs(fake - jax.lax.stop_gradient(other)).mean(),
         }
-        remaining = (1 - networks["critic"]["clock"]["steps"] / self.config["steps"]).clip(0)
-        total = terms["adversarial"] + terms["style"] + terms["cycle"]
-        return Outcome(total - remaining * terms["diversity"], _named(guide, terms))
+        remaining = (1 - networks["critic"]["clock"]["steps"] / self.config.steps).clip(0)
+        diversity = Term(jnp.abs(fake - jax.lax.stop_gradient(other)).mean(), -remaining)
+        return Outcome(_named(guide, terms) | {f"{guide}_diversity": diversity})
 
     def task(self, guide: str, networks: Networks, batch: Batch) -> Task:
         def chosen(domains: jax.Array, shift: int = 0) -> jax.Array:
@@ -114,8 +133,8 @@ class StarGan(Gan):
         draws = draw(jax.random.uniform, batch, _DOMAINS, 2)
         origins, targets = jax.nn.one_hot((draws.T * count).astype(int), count)
         if guide == "latent":
-            latents = (self.noise(batch, stream) for stream in (_FIRST_STYLE, _SECOND_STYLE))
-            styles = [self.part(networks, "map", noise, targets) for noise in latents]
+            latents = (self.latents(batch, stream) for stream in (_FIRST_STYLE, _SECOND_STYLE))
+            styles = [self.part(networks, "map", z, targets) for z in latents]
         else:
             references = (chosen(targets, shift) for shift in (1, 2))
             styles = [self.part(networks, "encode", x, targets) for x in references]
@@ -129,9 +148,9 @@ class StarGan(Gan):
         x = self.part(networks, "translate", images, style)
         return jnp.where(is_grey[:, None, None, None], x.mean(-1, keepdims=True), x)
 
-    def part(self, networks: Networks, name: str, *inputs: jax.Array) -> Any:
-        return self.generator.apply(networks["generator"], *inputs, method=name)
+    def part(self, networks: Networks, name: str, *inputs: jax.Array) -> jax.Array:
+        return cast(jax.Array, self.generator.apply(networks["generator"], *inputs, method=name))
 
 
-def _named(guide: str, terms: dict[str, jax.Array]) -> dict[str, jax.Array]:
-    return {f"{guide}_{name}": value for name, value in terms.items()}
+def _named(guide: str, terms: dict[str, jax.Array]) -> Terms:
+    return {f"{guide}_{name}": Term(value) for name, value in terms.items()}

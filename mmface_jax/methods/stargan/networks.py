@@ -4,7 +4,6 @@ Images have three channels, and `domains` is one-hot [n, modalities].
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -37,8 +36,8 @@ def _instance_norm(x: jax.Array, affine: bool = True) -> jax.Array:
     return norm(x)
 
 
-def _own(heads: jax.Array, domains: jax.Array) -> jax.Array:
-    """Of [n, modalities, k], each example's own head."""
+def _select(heads: jax.Array, domains: jax.Array) -> jax.Array:
+    """Selects from [n, modalities, k] the head of each example's domain."""
     return (heads * domains[..., None]).sum(1, dtype=jnp.float32)
 
 
@@ -95,19 +94,19 @@ class Mapping(nn.Module):
     width: float
 
     @nn.compact
-    def __call__(self, noise: jax.Array, domains: jax.Array) -> jax.Array:
+    def __call__(self, latents: jax.Array, domains: jax.Array) -> jax.Array:
         def hidden(x: jax.Array, layers: int) -> jax.Array:
             for _ in range(layers):
                 x = nn.relu(_dense(x, max(STYLE, int(_WIDEST * self.width))))
             return x
 
-        shared = hidden(noise[:, :LATENT], 4)
+        shared = hidden(latents[:, :LATENT], 4)
         heads = [_dense(hidden(shared, 3), STYLE) for _ in range(domains.shape[1])]
-        return _own(jnp.stack(heads, 1), domains)
+        return _select(jnp.stack(heads, 1), domains)
 
 
-class Reader(nn.Module):
-    """The style encoder E_y(x), or with one output the critic D_y(x): a head per domain."""
+class Encoder(nn.Module):
+    """The style encoder E_y(x), or with one output the discriminator D_y(x): a head per domain."""
 
     width: float
     outputs: int
@@ -120,7 +119,7 @@ class Reader(nn.Module):
             x = _block(x, _channels(x.shape[1] // 2, self.width), resize=-1)
         x = leaky_relu(_dense(leaky_relu(x).reshape(len(x), -1), x.shape[-1]))
         heads = _dense(x, domains.shape[1] * self.outputs)
-        return _own(heads.reshape(*domains.shape, -1), domains)
+        return _select(heads.reshape(*domains.shape, -1), domains)
 
 
 class Generator(nn.Module):
@@ -134,28 +133,30 @@ class Generator(nn.Module):
     def setup(self) -> None:
         self.translator = Translator(self.width, self.dtype)
         self.mapping = Mapping(self.width)
-        self.style_encoder = Reader(self.width, STYLE, self.dtype)
+        self.style_encoder = Encoder(self.width, STYLE, self.dtype)
 
     def __call__(
-        self, noise: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
+        self, latents: jax.Array, conditions: jax.Array, alpha: jax.Array | float = 1.0
     ) -> Images:
-        first = self.source(noise, conditions)[0]
+        first = self.source(latents, conditions)[0]
         images, photo = [first], as_colour(first.clip(-1, 1))
         for index, modality in enumerate(self.modalities[1:], 1):
-            domains = jax.nn.one_hot(jnp.full(len(noise), index), len(self.modalities))
-            images.append(as_modality(self.translate(photo, self.map(noise, domains)), modality))
+            domains = jax.nn.one_hot(jnp.full(len(latents), index), len(self.modalities))
+            images.append(as_modality(self.translate(photo, self.map(latents, domains)), modality))
         return tuple(images)
 
     def translate(self, images: jax.Array, style: jax.Array) -> jax.Array:
         return self.translator(images, style)
 
-    def map(self, noise: jax.Array, domains: jax.Array) -> jax.Array:
-        return self.mapping(noise, domains)
+    def map(self, latents: jax.Array, domains: jax.Array) -> jax.Array:
+        return self.mapping(latents, domains)
 
     def encode(self, images: jax.Array, domains: jax.Array) -> jax.Array:
         return self.style_encoder(images, domains)
 
-    def every_part(self, noise: jax.Array, conditions: jax.Array, domains: jax.Array) -> Any:
-        """For initialising, which reaches only the layers that are called."""
-        image = as_colour(self(noise, conditions)[0])
-        return self.translate(image, self.map(noise, domains) + self.encode(image, domains))
+    def every_part(
+        self, latents: jax.Array, conditions: jax.Array, domains: jax.Array
+    ) -> jax.Array:
+        """Calls every part, since Flax initialises only the layers that are called."""
+        image = as_colour(self(latents, conditions)[0])
+        return self.translate(image, self.map(latents, domains) + self.encode(image, domains))

@@ -1,5 +1,5 @@
-"""Att2MFace's idea, in the networks and the recipe that learn fastest."""
+"""Att2MFace's shared trunk, in the networks and the recipe that learn fastest."""
 
-from mmface_jax.methods.styled.method import Styled
+from mmface_jax.methods.styled.method import Styled, StyledConfig
 
-__all__ = ["Styled"]
+__all__ = ["Styled", "StyledConfig"]

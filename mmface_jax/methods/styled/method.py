@@ -1,117 +1,146 @@
-"""What the `custom` recipe adds to Att2MFace's step."""
+"""The `custom` recipe: Att2MFace's objective, ADA, a projected discriminator and steadiness."""
 
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from mmface_jax.config.schema import Positive, Weight
 from mmface_jax.data.batch import Batch
-from mmface_jax.methods.att2mface import Att2MFace
-from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Update
-from mmface_jax.methods.noise import draw
-from mmface_jax.methods.styled import feature_critic, networks
-from mmface_jax.nn import augment
-from mmface_jax.nn.pretrained import read_weights
+from mmface_jax.data.domain import Domain
+from mmface_jax.methods.base import Images, Loss, Networks, Outcome, Term, Terms, Update
+from mmface_jax.methods.gan import adam_without_momentum, condition_names
+from mmface_jax.methods.objective import side_by_side
+from mmface_jax.methods.progressive import ProgressiveConfig, ProgressiveGan
+from mmface_jax.methods.styled import ada, projected
+from mmface_jax.methods.styled.networks import Discriminator, Generator
 from mmface_jax.nn.resampling import downsample
 
 _WIDE = 24
-_SURE_OF_REALS = 0.6
-_IMAGES_TO_FULL_CHANCE = 20_000
-_AUGMENT_STREAM = 10
 
 
-class Styled(Att2MFace):
-    generator_type, critic_type = networks.Generator, networks.Critic
-    own_keys = Att2MFace.own_keys - {"generator_norm", "critic_norm", "minibatch_deviation"} | {
-        "feature_weight", "steady_weight", "wide_boost", "augment",
-    }  # fmt: skip
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StyledConfig(ProgressiveConfig):
+    feature_weight: Weight = 0.0
+    steady_weight: Weight = 0.0
+    wide_boost: Positive = 1.0
+    augment: bool = False
+
+
+class Styled(ProgressiveGan):
+    """A style-modulated generator and a projection discriminator, shared by all modalities."""
+
+    config: StyledConfig
     sizes = (8, 16, 32, 64, 128, 256)
 
     @property
-    def has_feature_critic(self) -> bool:
-        return self.config["feature_weight"] > 0 and self.resolution >= feature_critic.MIN_SIZE
+    def generator(self) -> Generator:
+        return self.network(Generator, label_scale=self.config.label_scale)
+
+    @property
+    def discriminator(self) -> Discriminator:
+        return self.network(Discriminator)
+
+    @property
+    def is_projected(self) -> bool:
+        return self.config.feature_weight > 0 and self.resolution >= projected.MIN_SIZE
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
-        """Wide matrices take longer steps, which biases and narrow layers could not bear."""
+        """Adam, with longer steps for wide matrices.
 
-        def wide(layer: Any) -> Any:
-            return jax.tree.map(
-                lambda x: x.ndim > 1 and min(x.shape[-1], x[..., 0].size) >= _WIDE, layer
-            )
+        A single rate is either too slow for those, or makes biases and narrow layers diverge.
+        """
 
-        boost = optax.masked(optax.scale(self.config["wide_boost"]), wide)
-        return optax.chain(super().optimiser, boost)
+        def is_wide(x: jax.Array) -> bool:
+            return x.ndim > 1 and min(x.shape[-1], x.size // x.shape[-1]) >= _WIDE
+
+        boost = optax.masked(
+            optax.scale(self.config.wide_boost), lambda layer: jax.tree.map(is_wide, layer)
+        )
+        return optax.chain(adam_without_momentum(self.config.learning_rate), boost)
 
     @property
     def updates(self) -> tuple[Update, ...]:
-        critic, generator = super().updates
-        helpers, losses = [], list(generator.losses)
-        if self.has_feature_critic:
-            helpers.append(Update("heads", self.optimiser, (Loss(self.heads_loss),)))
-        if self.config["steady_weight"]:
-            losses.append(Loss(self.steadiness, every=self.config["penalty_every"]))
-        return critic, *helpers, Update("generator", generator.optimiser, tuple(losses))
+        adam, every = self.optimiser, self.config.penalty_every
+        heads = [Update("heads", adam, (Loss(self.heads_loss),))] if self.is_projected else []
+        steadiness = [Loss(self.steadiness, every)] if self.config.steady_weight else []
+        return (
+            Update("critic", adam, (Loss(self.discriminator_loss), Loss(self.penalty, every))),
+            *heads,
+            Update("generator", self.with_warmup(adam), (Loss(self.generator_loss), *steadiness)),
+        )
 
     def init(self, key: jax.Array) -> Networks:
-        result = super().init(key)
-        result["critic"]["augment"] = {"chance": jnp.zeros(())}
-        if self.has_feature_critic:
-            images = jnp.zeros((1, self.resolution, self.resolution, 3))
-            maps, backbone = feature_critic.Backbone().init_with_output(key, images)
-            result.update(
-                backbone=dict(backbone), heads=dict(feature_critic.Heads().init(key, maps))
-            )
-        return result
+        networks = super().init(key)
+        networks["critic"] |= ada.initial_state()
+        return networks | (projected.init(key, self.resolution) if self.is_projected else {})
 
     def pretrained(self) -> Networks:
-        if not self.has_feature_critic:
-            return {}
-        path = feature_critic.WEIGHTS.path()
-        return {"backbone": {"params": read_weights(path, feature_critic.Backbone())}}
+        return projected.pretrained() if self.is_projected else {}
 
-    def shown(self, networks: Networks, images: Images, batch: Batch) -> Images:
-        if not self.config["augment"]:
-            return images
-        draws = draw(jax.random.uniform, batch, _AUGMENT_STREAM, augment.DRAWS)
-        chance = networks["critic"]["augment"]["chance"]
-        return tuple(augment.augment(x, draws, chance) for x in images)
+    def label_inputs(self, layer: str, domain: Domain) -> list[Hashable]:
+        return condition_names(domain) if layer.startswith(("mlp", "style_")) else []
 
-    def adapt(self, networks: Networks, real_scores: jax.Array) -> Mapping[str, Any]:
-        """Augments more while the critic is too sure of the reals (Karras, arXiv:2006.06676)."""
-        push = jnp.sign(real_scores).mean() - _SURE_OF_REALS
-        step = self.config["batch_size"] / _IMAGES_TO_FULL_CHANCE
-        chance = networks["critic"]["augment"]["chance"] + step * jnp.sign(push)
-        return {"augment": {"chance": chance.clip(0, 0.9)}}
+    def discriminator_terms(
+        self, networks: Networks, real: Images, fake: Images, batch: Batch, alpha: jax.Array
+    ) -> Terms:
+        both = side_by_side(*(self.augmented(networks, x, batch) for x in (real, fake)))
+        scores, logits = self.discriminate(networks, both, batch, alpha)
+        return self.objective.discriminator_terms(scores, logits, batch) | {
+            "real_sign": Term(jnp.sign(scores[:, 0]).mean(), None),
+            "chance": Term(networks["critic"]["augment"]["chance"], None),
+        }
+
+    def discriminator_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
+        terms, _ = super().discriminator_loss(networks, batch, alpha)
+        sign = terms["real_sign"].value
+        return Outcome(terms, ada.update_ada(networks["critic"], sign, self.config.batch_size))
+
+    def generator_terms(
+        self, networks: Networks, fake: Images, batch: Batch, alpha: jax.Array
+    ) -> Terms:
+        fake = self.augmented(networks, fake, batch)
+        outputs = self.discriminate(networks, fake, batch, alpha)
+        terms = self.objective.generator_terms(*outputs, batch)
+        if self.is_projected:
+            value = self.projected_cost(networks, fake, 1)
+            terms["features"] = Term(value, self.config.feature_weight)
+        return terms
+
+    def penalty(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
+        def score(x: Images) -> jax.Array:
+            return self.discriminate(networks, self.augmented(networks, x, batch), batch, alpha)[0]
+
+        real, (fake, _) = self.reals(batch, alpha), self.fakes(networks, batch, alpha)
+        return Outcome(self.objective.penalty_terms(score, real, fake, batch))
 
     def heads_loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        real = self.feature_scores(networks, self.reals(batch, alpha), batch)
-        fake = self.feature_scores(networks, self.fakes(networks, batch, alpha)[0], batch)
-        value = jnp.stack([self.cost(s).mean() for s in (*real, *(-s for s in fake))]).sum()
-        return Outcome(value, {"adversarial": value})
-
-    def verdict(self, networks: Networks, fake: Images, batch: Batch, alpha: jax.Array) -> Outcome:
-        total, terms, _ = super().verdict(networks, fake, batch, alpha)
-        if not self.has_feature_critic:
-            return Outcome(total, terms)
-        scores = self.feature_scores(networks, fake, batch)
-        value = jnp.stack([self.cost(s).mean() for s in scores]).sum()
-        return Outcome(total + self.config["feature_weight"] * value, {**terms, "features": value})
+        sides = self.reals(batch, alpha), self.fakes(networks, batch, alpha)[0]
+        real, fake = (self.augmented(networks, images, batch) for images in sides)
+        value = self.projected_cost(networks, real, 1) + self.projected_cost(networks, fake, -1)
+        return Outcome({"adversarial": Term(value)})
 
     def steadiness(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
-        """Other conditions should leave a face's pose, colour and lighting as they are."""
+        """Penalises a change of pose, colour or lighting when only the conditions change."""
         relabelled = batch._replace(wanted=jnp.roll(batch.wanted, 1, axis=0))
         first, second = (self.fakes(networks, b, alpha)[0][0] for b in (batch, relabelled))
         change = first - second
         while change.shape[1] > 16:
             change = downsample(change)
-        value = jnp.abs(change).mean()
-        return Outcome(self.config["steady_weight"] * value, {"steadiness": value})
+        return Outcome({"steadiness": Term(jnp.abs(change).mean(), self.config.steady_weight)})
 
-    def feature_scores(self, networks: Networks, images: Images, batch: Batch) -> Any:
-        """Of the first modality only: the others gain through the shared trunk."""
-        (image,) = self.shown(networks, images[:1], batch)
-        maps = feature_critic.Backbone().apply(networks["backbone"], image.astype(self.dtype))
-        return feature_critic.Heads().apply(networks["heads"], maps)
+    def augmented(self, networks: Networks, images: Images, batch: Batch) -> Images:
+        return ada.augmented(networks["critic"], images, batch) if self.config.augment else images
+
+    def discriminate(
+        self, networks: Networks, images: Images, batch: Batch, alpha: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        return self.discriminator.bind(networks["critic"])(images, self.conditions(batch), alpha)
+
+    def projected_cost(self, networks: Networks, images: Images, sign: int) -> jax.Array:
+        """It sees only the first modality. The others benefit through the shared trunk."""
+        scores = projected.scores(networks, images[0].astype(self.dtype))
+        return jnp.stack([self.objective.cost(sign * level).mean() for level in scores]).sum()

@@ -1,1 +1,1 @@
-"""Faster forms of some operations for XLA's CPU backend. Only `nn` imports them."""
+"""Faster forms of some operations for XLA's CPU backend."""

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 TILE = 4
-# A batch of more elements than the first is taken in shares of the second.
-_WHOLE, _SHARE = 2**23, 2**20
+# A batch with more than `_WHOLE` elements is processed in chunks of about `_CHUNK` elements.
+_WHOLE, _CHUNK = 2**23, 2**20
 
 _BT = np.array([
     [4, 0, -5, 0, 1, 0],
@@ -46,7 +46,7 @@ _REPEATED, _NONZERO = np.eye(4)[[0, 1, 1, 2, 2, 3]], [0, 1, 3, 4, 5]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Transform:
-    """For one side of tiles that lie `step` pixels apart. With more columns, they overlap."""
+    """A transform along one axis of tiles that lie `step` pixels apart, and which may overlap."""
 
     matrix: np.ndarray
     step: int
@@ -56,7 +56,7 @@ class _Transform:
         return self.matrix.shape[1] > self.step
 
 
-# By whether the input is enlarged: the transforms of the input, the kernel and the output.
+# The transforms of the input, the kernel and the output, without and with an upsample first.
 _SCHEMES = {
     False: (_Transform(_BT, TILE), _G, _Transform(_AT.T, TILE)),
     True: (
@@ -84,9 +84,9 @@ def convolve(x: jax.Array, kernel: jax.Array, enlarge: bool = False) -> jax.Arra
     each = math.prod(grid) * TILE**2 * max(kernel.shape[2:])
     if count * each <= _WHOLE:
         return some(x)
-    # A share's tiles stay in the cache, and are made again for the gradient instead of kept.
-    share = max(n for n in range(1, max(_SHARE // each, 1) + 1) if count % n == 0)
-    y = jax.lax.map(jax.checkpoint(some, prevent_cse=False), x.reshape(-1, share, *x.shape[1:]))
+    # A chunk's tiles stay in the cache, and the gradient recomputes them instead of storing them.
+    chunk = max(n for n in range(1, max(_CHUNK // each, 1) + 1) if count % n == 0)
+    y = jax.lax.map(jax.checkpoint(some, prevent_cse=False), x.reshape(-1, chunk, *x.shape[1:]))
     return jax.lax.collapse(y, 0, 2)
 
 

@@ -1,13 +1,13 @@
-"""Minibatch deviation (Karras et al., arXiv:1710.10196, section 3)."""
+"""Minibatch standard deviation (Karras et al., arXiv:1710.10196, section 3)."""
 
 import jax
 import jax.numpy as jnp
 
 
-def append_deviation(x: jax.Array) -> jax.Array:
-    """Adds a channel that says how much four neighbours in the batch differ.
+def minibatch_stddev(x: jax.Array) -> jax.Array:
+    """Appends a channel with the standard deviation within each group of four examples.
 
-    It lets a critic see a lack of variety. `x` is [batch, ..., height, width, channels].
+    It lets a discriminator detect mode collapse. `x` is [n, ..., height, width, channels].
     """
     size = 4 if len(x) % 4 == 0 else len(x)
     groups = x.astype(jnp.float32).reshape(-1, size, *x.shape[1:])

@@ -1,0 +1,33 @@
+"""Process-wide settings, which the command makes and the library never does."""
+
+import ctypes
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+# The heap may hold several copies of a block, which would exhaust memory with larger ones.
+_LARGEST_KEPT = 2**31 - 1
+
+
+def keep_freed_memory() -> None:
+    """Makes glibc keep freed memory in the process. It works best before JAX starts its threads.
+
+    XLA allocates a step's scratch memory afresh on every call. By default glibc hands such large
+    blocks straight back to the kernel, and faulting them in again costs more than some layers.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):  # Older versions refuse it.
+            mallopt(_M_ARENA_MAX, 1)
+            mallopt(_M_TRIM_THRESHOLD, -1)  # This means never.
+
+
+def use_one_tpu_chip() -> None:
+    """Stops the TPU runtime from waiting for a slice's other hosts. It must precede JAX's start."""
+    alone = {
+        "TPU_PROCESS_BOUNDS": "1,1,1",
+        "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
+        "TPU_VISIBLE_CHIPS": "0",
+    }
+    if not alone.keys() & os.environ.keys():
+        os.environ.update(alone)
