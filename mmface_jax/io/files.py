@@ -98,15 +98,56 @@ def claim(paths: Iterable[Path], force: bool) -> None:
 
 @contextlib.contextmanager
 def building(folder: Path) -> Iterator[Path]:
-    """A hidden folder to fill, which takes the place of `folder` only if the block succeeds."""
+    """Yields a hidden folder, which replaces `folder` if the block fills it and succeeds.
+
+    A second process that builds the same folder waits for the first. A block that fails or writes
+    nothing leaves `folder` as it was, and leaves no lock file or new parent folder behind.
+    """
+    import logging
+    import os
+
+    import filelock
+
     folder = folder.resolve()
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
+    partial, old, marker = (
+        folder.with_name(f".{folder.name}.{suffix}") for suffix in ("partial", "old", "lock")
+    )
+    new_parents = [parent for parent in folder.parents if not parent.exists()]
+    lock = filelock.FileLock(marker)
     try:
+        with writing(folder):
+            while not lock.is_locked:
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                with marker.open("a") as file, contextlib.suppress(FileNotFoundError):
+                    try:
+                        lock.acquire(timeout=0)
+                    except filelock.Timeout:
+                        logging.getLogger(__name__).info("Waiting for another writer of %s", folder)
+                        lock.acquire()
+                    # The previous holder deletes the file, and a lock on that excludes nobody.
+                    if not os.fstat(file.fileno()).st_nlink:
+                        lock.release()
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
         yield partial
-        if folder.exists():
-            shutil.rmtree(folder)
-        partial.rename(folder)
+        if any(partial.iterdir()):
+            with writing(folder):
+                shutil.rmtree(old, ignore_errors=True)
+                if folder.exists():
+                    folder.rename(old)
+                try:
+                    partial.rename(folder)
+                except BaseException:
+                    if old.exists():
+                        old.rename(folder)
+                    raise
+            shutil.rmtree(old, ignore_errors=True)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        if lock.is_locked:
+            shutil.rmtree(partial, ignore_errors=True)
+            with contextlib.suppress(OSError):  # Windows deletes it on release instead.
+                marker.unlink()
+            lock.release()
+        for parent in new_parents:
+            with contextlib.suppress(OSError):  # Only an empty folder can be removed.
+                parent.rmdir()
