@@ -2,6 +2,7 @@ import io
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -67,6 +68,37 @@ def test_exif_rotation_is_applied_once(kind):
 def test_sixteen_bits_are_kept(kind):
     raw = np.arange(7000, 7016, dtype=np.uint16).reshape(4, 4)
     np.testing.assert_array_equal(images.decode(encoded(Image.fromarray(raw), kind))[..., 0], raw)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm"])
+def test_sixteen_bit_colour_keeps_its_low_byte_unless_it_fills_the_range(suffix):
+    def decoded(scale):
+        stored = PICTURE[..., ::-1] * np.uint16(scale)
+        return images.decode(cv2.imencode(suffix, stored)[1].tobytes())
+
+    np.testing.assert_array_equal(decoded(16), PICTURE * np.uint16(16))
+    np.testing.assert_array_equal(decoded(257), PICTURE, strict=True)
+
+
+def test_sixteen_bit_colour_is_turned_upright_and_put_over_white():
+    stored = np.dstack([PICTURE[..., ::-1] * np.uint16(16), np.full((16, 32), 65535, np.uint16)])
+    stored[0, 0, 3] = 0
+    png, exif = cv2.imencode(".png", np.rot90(stored))[1].tobytes(), Image.Exif()
+    exif[0x0112] = 6
+    chunk = b"eXIf" + exif.tobytes()[6:]
+    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    expected = PICTURE * np.uint16(16)
+    expected[0, 0] = 4080
+    np.testing.assert_array_equal(images.decode(png[:33] + chunk + png[33:]), expected)
+
+
+def test_a_sixteen_bit_colour_tiff_is_turned_once():
+    stored = np.rot90(PICTURE * np.uint16(16))
+    tags = {256: 16, 257: 32, 258: 16, 259: 1, 262: 2, 273: 8, 274: 6, 277: 3, 279: stored.nbytes}
+    entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    head = b"II*\0" + struct.pack("<I", 8 + stored.nbytes)
+    tiff = head + stored.tobytes() + struct.pack("<H", len(tags)) + entries + bytes(4)
+    np.testing.assert_array_equal(images.decode(tiff), PICTURE * np.uint16(16))
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

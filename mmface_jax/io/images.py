@@ -1,17 +1,26 @@
-"""The one image reader, and the pictures that the commands write."""
+"""Decoding image files, and writing PNG and GIF files."""
 
 import functools
 import io
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+import cv2
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import (
+    ExifTags,
+    Image,
+    ImageCms,
+    ImageFile,
+    ImageOps,
+    PngImagePlugin,
+    UnidentifiedImageError,
+)
 
 from mmface_jax.errors import UserError
+from mmface_jax.io import files
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = {
@@ -19,6 +28,8 @@ SUFFIXES = {
     ".jfif": "JPEG", ".jpeg": "JPEG", ".jpg": "JPEG", ".pgm": "PPM", ".png": "PNG",
     ".ppm": "PPM", ".tif": "TIFF", ".tiff": "TIFF", ".webp": "WEBP",
 }  # fmt: skip
+# Sixteen-bit colour that spans this many values is displayable as it is, by its high byte.
+_DISPLAYABLE_SPAN = 2**14
 SYNTHETIC = "A synthetic face, made or altered by mmface_jax. It is not evidence of anyone's looks."
 # IPTC's mark for a generative model's work, which photo tools show.
 _XMP = (
@@ -34,28 +45,57 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def decode(data: bytes) -> np.ndarray:
-    """The picture that a viewer shows: upright, in sRGB, with transparency over white.
+    """Decodes an image as a viewer shows it: upright, in sRGB, with transparency over white.
 
     Returns:
-        [height, width, 1 or 3]. It is uint8, except that grey of more than 8 bits keeps its raw
-        values as float32, since only the caller knows which of them are black and white.
+        [height, width, 1 or 3], usually uint8. Grey of more than 8 bits, and 16-bit colour that
+        uses under a quarter of its range, keep their raw values as float32, because only the
+        caller knows which values are black and white.
     """
     too_large = UserError(f"it has more than {MAX_PIXELS // 10**6} megapixels")
     try:
-        image: Image.Image = Image.open(io.BytesIO(data), formats=sorted({*SUFFIXES.values()}))
+        image = Image.open(io.BytesIO(data), formats=sorted({*SUFFIXES.values()}))
         if image.width * image.height > MAX_PIXELS:
             raise too_large
-        return upright(image)
+        raw = _raw_colour(image, data) if _is_16_bit_colour(image) else None
+        return upright(image) if raw is None else raw
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         raise UserError("it is not an image, or its header is damaged") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, cv2.error) as error:
         raise UserError(f"it cannot be decoded ({error})") from None
 
 
+def _is_16_bit_colour(image: ImageFile.ImageFile) -> bool:
+    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "PPM", "TIFF"):
+        return False
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16)
+    # Pillow states the depth only in the decoder's arguments: a raw mode, or PPM's largest value.
+    return any(";16" in str(tile.args) or "65535" in str(tile.args) for tile in image.tile)
+
+
+def _raw_colour(image: Image.Image, data: bytes) -> np.ndarray | None:
+    """Decodes with OpenCV, because Pillow drops the low byte. None means that Pillow's will do."""
+    stored = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if stored is None or stored.ndim != 3:
+        return None
+    rgb = stored[..., 2::-1].astype(np.float32)
+    if stored.shape[-1] == 4:
+        white = rgb.max(where=stored[..., 3:] > 0, initial=0)
+        rgb = white + (rgb - white) * (stored[..., 3:] / np.float32(65535))
+    if np.ptp(rgb) >= _DISPLAYABLE_SPAN:
+        return None
+    layers = [Image.fromarray(rgb[..., channel]) for channel in range(3)]
+    if image.format != "TIFF":  # OpenCV has applied a TIFF's orientation already.
+        for layer in layers:
+            layer.info["exif"] = image.getexif().tobytes()
+    return np.concatenate([upright(layer) for layer in layers], axis=-1)
+
+
 def upright(image: Image.Image) -> np.ndarray:
-    """`decode`, for an open image, which it may change."""
+    """Converts an open Pillow image as `decode` does. It may modify `image`."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         return np.asarray(image, np.float32)[..., None]
@@ -82,9 +122,11 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None  # Viewers ignore a broken profile too.
 
 
-def to_uint8(pixels: np.ndarray, black: Any = -1.0, white: Any = 1.0) -> np.ndarray:
+def to_uint8(
+    pixels: np.ndarray, black: float | np.ndarray = -1.0, white: float | np.ndarray = 1.0
+) -> np.ndarray:
     scaled = np.nan_to_num((pixels - black) * (255 / (white - black)))
-    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
+    return np.asarray(np.rint(scaled.clip(0, 255)), np.uint8)
 
 
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -125,7 +167,8 @@ def save_png(
         info.add_itxt("XML:com.adobe.xmp", _XMP)
     for key, value in (text or {}).items():
         info.add_text(key, value)
-    to_pil(pixels).save(path, "PNG", pnginfo=info, compress_level=1)
+    to_pil(pixels).save(buffer := io.BytesIO(), "PNG", pnginfo=info, compress_level=1)
+    files.write_bytes(Path(path), buffer.getvalue())
 
 
 def has_mark(path: Path, mark: str) -> bool:
@@ -138,8 +181,10 @@ def has_mark(path: Path, mark: str) -> bool:
 
 
 def save_gif(frames: Sequence[np.ndarray], path: Path) -> None:
-    """An animation that plays forwards, then backwards, for ever."""
+    """Writes an animation that loops forwards and then backwards."""
     first, *rest = map(to_pil, [*frames, *frames[-2:0:-1]])
+    buffer = io.BytesIO()
     first.save(
-        path, "GIF", save_all=True, append_images=rest, duration=80, loop=0, comment=SYNTHETIC
+        buffer, "GIF", save_all=True, append_images=rest, duration=80, loop=0, comment=SYNTHETIC
     )
+    files.write_bytes(path, buffer.getvalue())

@@ -1,10 +1,11 @@
-"""The one table reader, and the writer of the CSV files that the commands leave."""
+"""Reading label tables (CSV, TSV and xlsx), and writing CSV files."""
 
 import contextlib
 import csv
 import dataclasses
 import io
 import itertools
+import math
 import re
 import sys
 import zipfile
@@ -12,19 +13,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+import charset_normalizer
+
 from mmface_jax.config.names import fold
 from mmface_jax.errors import UserError
+from mmface_jax.io import files
 from mmface_jax.io.archives import check_archive
 
 SUFFIXES = (".csv", ".tsv", ".xlsx")
 _HEADER_WITHIN = 50
+# In order of preference. One accent is too little evidence to choose among more code pages.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 
 Rows = Iterator[tuple[int, list[str]]]
 
 
 @dataclasses.dataclass
 class Table:
-    """Columns of text, and for messages, each row's file and line."""
+    """Columns of text. `places` has each row's file name and line number, for messages."""
 
     columns: dict[str, list[str]]
     places: list[tuple[str, int]]
@@ -72,7 +78,7 @@ class Table:
         self.places.extend(other.places)
 
     def where(self, rows: Sequence[int]) -> str:
-        """Such as "labels.csv, lines 3, 8 and 2 more"."""
+        """Locates rows for a message, as in "labels.csv, lines 3, 8 and 2 more"."""
         name, line = self.places[rows[0]]
         if not line:
             return name
@@ -82,10 +88,12 @@ class Table:
 
 
 def decode_text(name: str, data: bytes) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{name} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from None
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+    if not matches:
+        raise UserError(
+            f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as 'CSV UTF-8' or as xlsx."
+        )
+    return str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding)))
 
 
 def read_table(name: str, data: bytes, keys: Sequence[str]) -> Table:
@@ -148,13 +156,14 @@ def _sheets(name: str, data: bytes) -> Iterator[Rows]:
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Writes rows under their keys, with no text that a spreadsheet would run as a formula."""
+    """Writes rows atomically, escaping text that a spreadsheet would run as a formula."""
 
     def inert(cell: object) -> object:
         return (
             f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
         )
 
-    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        table: list[Iterable[object]] = [rows[0], *(row.values() for row in rows)]
-        csv.writer(file).writerows(map(inert, row) for row in table)
+    text = io.StringIO()
+    table: list[Iterable[object]] = [rows[0], *(row.values() for row in rows)]
+    csv.writer(text).writerows(map(inert, row) for row in table)
+    files.write_bytes(path, text.getvalue().encode(errors="replace"))
