@@ -8,7 +8,7 @@ TEMPLATE = np.array([[0.318, 0.295], [0.682, 0.295], [0.5, 0.5], [0.344, 0.66], 
 
 
 def similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The 2×3 turn, scale and shift that best takes the points `source` to `target`."""
+    """The 2×3 similarity transform that maps `source` points to `target` by least squares."""
     a, b = source @ [1, 1j], target @ [1, 1j]
     turn = np.vdot(a - a.mean(), b - b.mean()) / np.vdot(a - a.mean(), a - a.mean())
     shift = b.mean() - turn * a.mean()
@@ -18,7 +18,22 @@ def similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 def eyes_in(box: np.ndarray) -> np.ndarray:
     """Where the eyes of an upright face usually are, given a box around it."""
     centre, size = (box[:2] + box[2:]) / 2, np.sqrt(np.prod(box[2:] - box[:2]))
-    return centre + size * np.array([[-0.2, -0.12], [0.2, -0.12]])
+    return np.asarray(centre + size * np.array([[-0.2, -0.12], [0.2, -0.12]]))
+
+
+def turned(points: np.ndarray, turns: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Where (x, y) points of an image of this shape lie after `np.rot90(image, turns)`."""
+    height, width = shape[:2]
+    for _ in range(turns % 4):
+        points = np.stack([points[:, 1], width - points[:, 0]], axis=1)
+        height, width = width, height
+    return points
+
+
+def turns_to_upright(landmarks: np.ndarray) -> int:
+    """The number of `np.rot90` turns, from 0 to 3, that brings a face nearest to upright."""
+    cosine, sine = similarity(TEMPLATE, landmarks)[:, 0]
+    return round(float(np.arctan2(sine, cosine)) / (np.pi / 2)) % 4
 
 
 def centre_square(image: np.ndarray) -> np.ndarray:

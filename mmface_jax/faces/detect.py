@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from mmface_jax.errors import UserError
-from mmface_jax.faces.align import TEMPLATE, align, similarity
+from mmface_jax.faces.align import TEMPLATE, align, similarity, turned
 from mmface_jax.io.images import as_rgb
 from mmface_jax.io.weights import Weights
 
@@ -22,11 +22,14 @@ _SEARCH_SIZES = (256, 640, 1600)
 _CLOSE_UP, _LOOSE = 192, 0.6 * TEMPLATE + 0.2
 _MIDDLE = np.array([0.3, 0.3, 0.7, 0.7]) * _CLOSE_UP
 _CONFIDENCE, _UPRIGHT_BONUS = 0.8, 0.01
+# YuNet also finds faces that are sideways or upside down, but with less confidence.
+_LIKELY_UPRIGHT, _SURELY_UPRIGHT = 0.89, 0.92
+_QUICK_SIZE = 96
 _MARGIN = 32
 
 
 class Face(NamedTuple):
-    """In pixels, measured from the image's corner.
+    """A detected face. Coordinates are in pixels from the image's top left corner.
 
     Attributes:
         box: Left, top, right and bottom.
@@ -57,13 +60,31 @@ class Detector:
         self._local = threading.local()
 
     def largest(self, image: np.ndarray, within: np.ndarray | None = None) -> Face | None:
-        """The largest face in a uint8 image, or the largest whose nose is in the box `within`."""
+        """The largest face in a uint8 image, or the largest whose nose is in the box `within`.
+
+        The face may be sideways or upside down, and its landmarks then are too.
+        """
         for size in _SEARCH_SIZES:
             if faces := self._search(image, size, within):
-                return self._refined(image, faces[0])._replace(others=len(faces) - 1)
+                face = faces[0]
+                if face.confidence < _SURELY_UPRIGHT:
+                    face = self._righted(image, face)
+                return self._refined(image, face)._replace(others=len(faces) - 1)
+            # A face that YuNet misses as it lies may be found once the image is turned.
+            found = [f for turns in (1, 2, 3) for f in self._search(image, size, within, turns)[:1]]
+            if sure := [face for face in found if face.confidence >= _LIKELY_UPRIGHT]:
+                return self._refined(image, max(sure, key=lambda face: face.confidence))
             if within is not None or size >= max(image.shape):
                 break
         return None
+
+    def in_crop(self, image: np.ndarray) -> Face | None:
+        """A quicker `largest` for a face that fills the image. Its landmarks may be rough."""
+        for face in self._search(image, _QUICK_SIZE, None)[:1]:
+            flipped = self._search(image, _QUICK_SIZE, None, turns=2)
+            if face.confidence > max([_LIKELY_UPRIGHT, *(f.confidence for f in flipped)]):
+                return face
+        return self.largest(image)
 
     def every(self, image: np.ndarray) -> list[Face]:
         """All the faces, from left to right."""
@@ -78,7 +99,10 @@ class Detector:
         return [self._refined(image, self._righted(image, face)) for face in faces]
 
     def _righted(self, image: np.ndarray, face: Face) -> Face:
-        """YuNet puts upright landmarks on a face that is on its side or head, but is less sure."""
+        """Tries a face at four rotations, and takes the landmarks from the most confident.
+
+        YuNet puts upright landmarks on a sideways or upside-down face, with a lower confidence.
+        """
         centre, best, surest = (face.box[:2] + face.box[2:]) / 2, face, 0.0
         for turn in (1, 1j, -1, -1j):
             corners = np.array([-1, 1]) * turn * face.size * 1.1
@@ -89,17 +113,15 @@ class Detector:
                 if (sureness := found.confidence + _UPRIGHT_BONUS * (turn == 1)) > surest:
                     back = similarity(across * _CLOSE_UP, points)
                     landmarks = found.landmarks @ back[:, :2].T + back[:, 2]
-                    best, surest = (
-                        face if turn == 1 else face._replace(landmarks=landmarks),
-                        sureness,
-                    )
+                    righted = face._replace(landmarks=landmarks, confidence=found.confidence)
+                    best, surest = face if turn == 1 else righted, sureness
         return best
 
     def _refined(self, image: np.ndarray, face: Face) -> Face:
-        """YuNet's landmarks are noisy, and lean towards an upright face.
+        """Detects the landmarks again on a straightened close-up and its mirror image.
 
-        So they are found again on a straightened close-up and its mirror image, and once more if
-        that turned the face further.
+        YuNet's landmarks are noisy and biased towards an upright face, so this is repeated until
+        the face's angle settles, at most three times.
         """
         for _ in range(3):
             close_up = align(image, face.landmarks, _LOOSE, _CLOSE_UP)
@@ -116,7 +138,9 @@ class Detector:
                 break
         return face
 
-    def _search(self, image: np.ndarray, size: int, box: np.ndarray | None) -> list[Face]:
+    def _search(
+        self, image: np.ndarray, size: int, box: np.ndarray | None, turns: int = 0
+    ) -> list[Face]:
         corner = np.zeros(2, int)
         if box is not None:
             reach = (box[2:] - box[:2]).max() / 2
@@ -128,6 +152,7 @@ class Detector:
             return []
         filter_ = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
         small = np.atleast_3d(cv2.resize(image, None, fx=scale, fy=scale, interpolation=filter_))
+        small = np.rot90(small, turns)
         # The margin lets it find a face that fills the frame.
         padded = np.pad(as_rgb(small)[..., ::-1], ((_MARGIN,) * 2, (_MARGIN,) * 2, (0, 0)))
         network = self._network()
@@ -136,9 +161,9 @@ class Detector:
         faces = []
         for row in () if rows is None else rows:
             points = np.vstack([row[:2], row[:2] + row[2:4], row[4:14].reshape(5, 2)])
-            points = (points - _MARGIN) / scale + corner
+            points = turned(points - _MARGIN, -turns, small.shape) / scale + corner
             if box is None or _holds(box, points[4]):
-                faces.append(Face(points[:2].ravel(), points[2:], confidence=row[14]))
+                faces.append(Face(np.sort(points[:2], 0).ravel(), points[2:], confidence=row[14]))
         return sorted(faces, key=lambda face: -face.size)
 
     def _network(self) -> cv2.FaceDetectorYN:
@@ -149,4 +174,5 @@ class Detector:
                 )
             except cv2.error:
                 raise UserError(f"{self._path} is not a YuNet model. Download it again.") from None
-        return self._local.network
+        network: cv2.FaceDetectorYN = self._local.network
+        return network
