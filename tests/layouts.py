@@ -62,6 +62,13 @@ def celeba(root):
     write(root / "Eval/list_eval_partition.txt", *(f"{n} {2 * (i == 7)}" for i, n in names.items()))
 
 
+def celeba_as_downloaded(root):
+    celeba(root)
+    shutil.make_archive(root / "Img/img_align_celeba", "zip", root / "Img", "img_align_celeba")
+    shutil.rmtree(root / "Img/img_align_celeba")
+    write(root / "Img/img_celeba.7z/img_celeba.7z.001", "unaligned")
+
+
 def celeba_from_kaggle(root):
     for i in range(COUNT):
         save(root / f"img_align_celeba/img_align_celeba/{i + 1:06d}.jpg", shade(10 * i))
@@ -136,14 +143,14 @@ def arl(root):
     write(root / "subjects.csv", "subject,Male,Mouth_Open,Mustache,No_Beard,Young,Smiling", *rows)
 
 
-def imdb_wiki(root):
+def imdb_wiki(root, box=(2.0, 2, 14, 14)):
     """Beyond the good eight: no face, a low score, two faces, and an impossible age."""
     count = COUNT + 4
     paths = np.array([f"0{i % 2}/nm{i}.jpg" for i in range(count)], object)
     for i, path in enumerate(paths):
         save(root / "wiki_crop" / path, shade(10 * i))
     boxes = np.empty(count, object)
-    boxes[:] = [np.array([[2.0, 2, 14, 14]])] * count
+    boxes[:] = [np.array([box], float)] * count
     # In mid-2000 the odd ones have just turned 19, and the even ones are about to.
     born = [datetime.date(1981, 7, 2 - i % 2).toordinal() + 366 for i in range(count - 1)]
     record = {
@@ -157,6 +164,23 @@ def imdb_wiki(root):
         "second_face_score": np.array([*[np.nan] * (COUNT + 2), 1.5, np.nan]),
     }
     scipy.io.savemat(root / "wiki_crop/wiki.mat", {"wiki": record})
+
+
+def wiki_tar(root):
+    imdb_wiki(root)
+    archive = shutil.make_archive(root / "wiki_crop", "tar", root, "wiki_crop")
+    shutil.rmtree(root / "wiki_crop")
+    return archive
+
+
+def folder_of_tars(root):
+    """The labels are in a tar of their own, as in imdb_meta.tar."""
+    imdb_wiki(root / "unpacked")
+    (root / "unpacked/wiki").mkdir()
+    (root / "unpacked/wiki_crop/wiki.mat").rename(root / "unpacked/wiki/wiki.mat")
+    for name in ("wiki", "wiki_crop"):
+        shutil.make_archive(root / name, "tar", root / "unpacked", name)
+    shutil.rmtree(root / "unpacked")
 
 
 def imdb_clean(root):

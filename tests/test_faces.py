@@ -1,6 +1,7 @@
 """Detection, alignment and recognition, on real faces."""
 
 import csv
+import shutil
 
 import jax
 import numpy as np
@@ -127,15 +128,89 @@ def test_a_box_in_other_units_is_not_used(tmp_path, box):
         prepared(tmp_path)
 
 
-def test_without_the_detector_only_uniform_crops_are_taken_as_they_are(tmp_path, monkeypatch):
-    monkeypatch.setenv("MMFACE_MODELS", str(tmp_path))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / ".hub"))
+def hide_the_detector(patch, folder):
+    patch.setenv("MMFACE_MODELS", str(folder))
+    patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    patch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(folder / ".hub"))
+
+
+def test_without_the_detector_square_images_are_not_taken_as_aligned(tmp_path, monkeypatch):
+    hide_the_detector(monkeypatch, tmp_path)
     layouts.plain(tmp_path)
-    assert prepared(tmp_path).domain.template is None
-    save(tmp_path / "images/0.png", shade(0, (30, 40)))
-    with pytest.raises(UserError, match=r"face_detection_yunet_2023mar\.onnx.*MMFACE_MODELS"):
+    with pytest.raises(UserError, match=r"yunet_2023mar\.onnx.*MMFACE_MODELS.*--align no"):
         prepared(tmp_path)
+    assert prepared(tmp_path, align="no").domain.template is None
+
+
+def test_unchecked_boxes_are_ready_only_until_the_detector_is_there(
+    detector, tmp_path, monkeypatch
+):
+    layouts.imdb_clean(tmp_path / "source")
+    arguments = Options(str(tmp_path / "source")), 8, tmp_path / "out"
+    with monkeypatch.context() as patch:
+        hide_the_detector(patch, tmp_path)
+        assert prepare(*arguments).manifest == prepare(*arguments).manifest
+    with pytest.raises(UserError, match=r"without the face detector.*--force"):
+        prepare(*arguments)
+
+
+def test_turned_crops_are_righted_and_crops_without_a_face_are_skipped(
+    detector, fairface, tmp_path
+):
+    for i, photo in enumerate(fairface[:24]):
+        save(tmp_path / f"{i:02d}.png", np.rot90(np.asarray(photo), i if i < 8 else 0))
+    for i in range(3):
+        save(tmp_path / f"wall{i}.png", shade(100, (128, 128)))
+    data = prepared(tmp_path)
+    np.testing.assert_array_equal(data.train[0].images(128), fairface[:24])
+    report = summary.read(data)
+    assert report["skipped"]["no face was found in it"]["count"] == 3
+    assert "6 visible images were sideways or upside down" in report["notes"][0]
+
+
+def test_an_uncropped_photo_among_crops_is_aligned(detector, fairface, london, tmp_path):
+    for i, photo in enumerate([london[0], *fairface[:24]]):
+        save(tmp_path / f"{i:02d}.png", photo)
+    data = prepared(tmp_path)
+    eyes = detector.largest(data.train[0].images(128, 0)).landmarks[:2] / 128
+    np.testing.assert_allclose(eyes, data.domain.template[:2], atol=0.06)
+    np.testing.assert_array_equal(data.train[0].images(128)[1:], fairface[:24])
+
+
+def test_turned_photos_are_aligned_upright(detector, london, tmp_path):
+    for i in range(24):
+        save(tmp_path / f"{i:02d}.png", np.rot90(np.asarray(london[i // 4])[:, 30:], i))
+    data = prepared(tmp_path)
+    assert len(data.train[0]) == 24
+    assert worst_misplacement(detector, data) < 0.06
+
+
+def test_a_box_that_misses_the_face_is_skipped(detector, london, tmp_path):
+    rows = ["file,x_min,y_min,x_max,y_max"]
+    for i, photo in enumerate(london[:4]):
+        save(tmp_path / f"{i}.png", photo)
+        rows.append(f"{i}.png," + ("120,120,330,350" if i else "5,5,90,90"))
+    layouts.write(tmp_path / "t.csv", *rows)
+    assert summary.read(prepared(tmp_path))["skipped"] == {
+        "no face was found in its box": {"count": 1, "first": ["0.png"]}
+    }
+
+
+def test_images_that_the_detector_sees_poorly_are_all_kept(detector, fairface, tmp_path):
+    for i, photo in enumerate(fairface[:24]):
+        save(tmp_path / f"{i:02d}.png", ImageOps.invert(photo.convert("L")))
+    assert len(prepared(tmp_path).train[0]) == 24
+
+
+def test_unaligned_celeba_is_aligned_whatever_its_folder_is_called(detector, london, tmp_path):
+    layouts.celeba(tmp_path / "source")
+    shutil.rmtree(tmp_path / "source/Img")
+    for i in range(layouts.COUNT):
+        save(tmp_path / f"source/img_celeba/{i + 1:06d}.jpg", london[i])
+    labels = str(tmp_path / "source/Anno/list_attr_celeba.txt")
+    data = prepared(tmp_path / "source/img_celeba", labels=labels)
+    np.testing.assert_array_equal(data.domain.template, TEMPLATE)
+    assert worst_misplacement(detector, data) < 0.06
 
 
 def aligned(detector, photos, template, size):

@@ -45,6 +45,8 @@ def read(folder, table=None, **options):
         '"' + CLEAN.strip().replace(",", '";"').replace("\n", '"\n"') + '"',
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "My faces, labelled\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",0", ",\u22121"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("/", "\\"),
         CLEAN.replace("im/", "C:\\Users\\me\\faces\\im\\"),
@@ -63,6 +65,21 @@ def test_a_table_as_people_save_it_reads_like_the_clean_one(folder, table):
     data = read(folder, table)
     assert data.domain.schema.fields == ("Smiling", "Male", "age")
     assert data.train[0].labels.tolist() == LABELS
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("letter", "éèñåøÉü€")
+def test_one_accent_in_a_file_name_is_read_in_any_of_excels_encodings(folder, encoding, letter):
+    (folder / "im/1.png").rename(folder / f"im/1{letter}.png")
+    table = CLEAN.replace("1.png", f"1{letter}.png").encode(encoding)
+    assert read(folder, table).train[0].labels.tolist() == LABELS
+
+
+def test_a_windows_path_names_the_labels(folder, monkeypatch):
+    layouts.write(folder / "notes/all.csv", CLEAN)
+    assert read(folder, labels="notes\\all.csv").train[0].labels.tolist() == LABELS
+    monkeypatch.chdir(folder.parent)
+    assert read(folder, labels=".\\faces\\notes\\all.csv").train[0].labels.tolist() == LABELS
 
 
 def workbook(folder, *rows):
@@ -96,7 +113,7 @@ def test_xlsx(folder):
         (CLEAN.replace("file", "thing"), "no column that names the images"),
         (CLEAN.replace("Male", "smiling"), "two columns"),
         (CLEAN.replace("25", "25,5"), "5 cells under 4"),
-        (CLEAN.encode("utf-16"), "CSV UTF-8"),
+        (b"file,Male\n\x81\x8d.png,1\n", "CSV UTF-8"),
         ("", "no column"),
         (CLEAN.replace(",25", ',"25'), "line 2.*quotes"),
         ("file,Male", "no rows"),

@@ -1,5 +1,7 @@
+import shutil
 import socket
 import sys
+import tarfile
 import zipfile
 
 import numpy as np
@@ -10,14 +12,19 @@ from mmface_jax import UserError
 from mmface_jax.config.data import Options
 from mmface_jax.data import summary
 from mmface_jax.data.conditions import UNKNOWN
+from mmface_jax.data.findings import Findings
 from mmface_jax.data.prepare import prepare
+from mmface_jax.data.sources import read_source
+from mmface_jax.data.sources.listing import Request
+from mmface_jax.data.tree import Tree
 from tests import layouts
-from tests.builders import tiny_config
+from tests.builders import save, shade, tiny_config
 
 SOURCES = {
     layouts.plain: "a folder",
     layouts.zipped: "a folder",
     layouts.celeba: "CelebA",
+    layouts.celeba_as_downloaded: "CelebA",
     layouts.celeba_from_kaggle: "CelebA",
     layouts.celeba_hq: "CelebA-HQ",
     layouts.celeba_hq_from_one: "CelebA-HQ",
@@ -28,6 +35,8 @@ SOURCES = {
     layouts.casia_by_image: "CASIA NIR-VIS 2.0",
     layouts.arl: "ARL polarimetric",
     layouts.imdb_wiki: "IMDB-WIKI",
+    layouts.wiki_tar: "IMDB-WIKI",
+    layouts.folder_of_tars: "IMDB-WIKI",
     layouts.imdb_clean: "IMDB-Clean",
     layouts.utkface: "UTKFace",
     layouts.fairface: "FairFace",
@@ -108,6 +117,7 @@ def test_a_folder_without_labels_trains_without_conditions(tmp_path):
     ("layout", "held_out"),
     [
         (layouts.celeba, {7}),
+        (layouts.celeba_as_downloaded, {7}),
         (layouts.fairface, {6, 7}),
         (layouts.imdb_clean, {6, 7}),
         (layouts.tfds_tfrecord, {8, 9}),
@@ -178,3 +188,72 @@ def test_a_dangerous_zip_is_refused(tmp_path, name, size, message):
     with pytest.raises(UserError, match=message):
         prepare(Options(str(tmp_path / "a.zip")), 8, tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["a.zip"]
+
+
+@pytest.mark.parametrize(
+    ("layout", "source", "labels"),
+    [
+        (layouts.celeba, "Img/img_align_celeba", "Anno/list_attr_celeba.txt"),
+        (layouts.celeba_as_downloaded, "Img/img_align_celeba.zip", "Anno/list_attr_celeba.txt"),
+        (layouts.celeba, "Img", "mine.csv"),
+    ],
+)
+def test_celebas_split_is_found_outside_the_images(layout, source, labels, tmp_path):
+    layout(tmp_path)
+    layouts.write(tmp_path / "mine.csv", "file,Tall", *(f"{i:06d},{i % 2}" for i in range(1, 9)))
+    options = Options(str(tmp_path / source), str(tmp_path / labels), align="no")
+    assert set(numbers(prepare(options, 8, tmp_path / "out").test[0])) == {7}
+
+
+def test_a_missing_official_split_is_reported(tmp_path):
+    data = prepared(layouts.celeba_from_kaggle, tmp_path)
+    assert "official split is not used" in summary.describe(data)
+
+
+@pytest.mark.parametrize(
+    ("box", "shape", "folder", "boxed"),
+    [
+        ((60, 50, 100, 90), (150, 120), "wiki_crop", True),
+        ((60, 50, 100, 90), (72, 72), "photos", False),
+        ((10, 10, 50, 50), (72, 72), "photos", False),
+    ],
+)
+def test_imdb_wikis_boxes_apply_only_to_full_photos(box, shape, folder, boxed, tmp_path):
+    layouts.imdb_wiki(tmp_path, box)
+    for path in tmp_path.rglob("*.jpg"):
+        save(path, shade(0, shape))
+    (tmp_path / "wiki_crop").rename(tmp_path / folder)
+    listing = read_source(Request(Tree(tmp_path), Options(str(tmp_path)), Findings()))
+    assert [bool(cell) for cell in listing.table.get("x_min") or [""] * 8] == [boxed] * 8
+
+
+def test_imdb_cleans_gender_u_is_unknown(tmp_path):
+    def with_unknown(root):
+        layouts.imdb_clean(root)
+        table = root / "imdb_train_new_1024.csv"
+        table.write_text(table.read_text().replace("20,F", "20,U"))
+
+    assert labels_by_number(prepared(with_unknown, tmp_path), "Male")[0] == UNKNOWN
+
+
+@pytest.mark.parametrize("size", [700, 2048, 5000])
+def test_a_cut_tar_is_refused(size, tmp_path):
+    with open(layouts.wiki_tar(tmp_path), "r+b") as file:
+        file.truncate(size)
+    with pytest.raises(UserError, match=r"wiki_crop\.tar is not a complete.*Download it again"):
+        prepare(Options(str(tmp_path)), 8, tmp_path / "out")
+
+
+def test_a_tar_that_points_outside_its_folder_is_refused(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("../up.png"))
+    with pytest.raises(UserError, match="points outside"):
+        prepare(Options(str(tmp_path / "a.tar")), 8, tmp_path / "out")
+
+
+@pytest.mark.parametrize("source", ["downloads", "downloads/wiki.tar.gz"])
+def test_a_compressed_tar_gets_a_hint(source, tmp_path):
+    layouts.imdb_wiki(tmp_path / "unpacked")
+    shutil.make_archive(tmp_path / "downloads/wiki", "gztar", tmp_path / "unpacked")
+    with pytest.raises(UserError, match=r"Unpack (it|wiki\.tar\.gz), and give the folder"):
+        prepare(Options(str(tmp_path / source)), 8, tmp_path / "out")

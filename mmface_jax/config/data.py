@@ -1,4 +1,4 @@
-"""What the user can say about a source: the `data.*` config keys."""
+"""The `data.*` config keys, which say how a source is read."""
 
 import dataclasses
 
@@ -10,7 +10,11 @@ ALIGNMENTS = ("auto", "yes", "no")
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """See `configs/base.py` for their meanings."""
+    """The keys are described in `configs/base.py`.
+
+    Prepared data is matched to its source by a digest of this class's repr, so a new or renamed
+    field would stop existing runs from resuming.
+    """
 
     path: str
     labels: str = ""
@@ -23,7 +27,7 @@ class Options:
 
     @property
     def chosen_attributes(self) -> list[str] | None:
-        """None where the choice is left to the data."""
+        """The attributes that were asked for, or None for all that the data has."""
         return [] if self.attributes.strip().lower() == "none" else listed(self.attributes) or None
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Everything that is known about a source's images before any of them is opened."""
+"""The labels, modality, subject and split of each of a source's images."""
 
 import collections
 import dataclasses
@@ -14,12 +14,12 @@ from mmface_jax.config.names import fold, listed
 from mmface_jax.data.conditions import Schema
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.labels import read_labels
-from mmface_jax.data.sources.listing import IDENTITY, SPLITS, Listing, folder_split, person
+from mmface_jax.data.sources.listing import IDENTITY, Listing, person
+from mmface_jax.data.sources.naming import SPLITS, VISIBLE, folder_splits, is_named_after, parse
 from mmface_jax.data.tree import without_suffix
 from mmface_jax.errors import UserError
 from mmface_jax.io.tables import Table
 
-VISIBLE = "visible"
 _EYES = ("left_eye_x", "left_eye_y", "right_eye_x", "right_eye_y")
 _BOX = ("x_min", "y_min", "x_max", "y_max")
 
@@ -81,12 +81,14 @@ def _coordinates(table: Table, headings: Sequence[str]) -> list[np.ndarray | Non
 
 
 def _subjects(listing: Listing, modalities: Sequence[str]) -> list[str]:
-    """Without an identity, images are of one person if only their modality's folder differs."""
+    """Names each image's person: its identity, or else its path less the modality's folder."""
     identities = listing.table.get(*IDENTITY) or [""] * len(modalities)
-    subjects = []
+    subjects, several = [], len(set(modalities)) > 1
     for identity, files, modality in zip(identities, listing.files, modalities, strict=True):
-        parts = without_suffix(files[0]).lower().split("/")
-        path = "".join(f"/{part}" for part in parts if fold(part) != fold(modality))
+        parts = without_suffix(files[0]).split("/")
+        if several:  # Of a modality's folder, only the split that it may state is kept.
+            parts = [parse(p)[0] if is_named_after(p, modality) else p for p in parts]
+        path = "".join(f"/{p.lower()}" for p in parts if p and fold(p) != fold(modality))
         subjects.append(person(identity) or path)
     return subjects
 
@@ -94,7 +96,7 @@ def _subjects(listing: Listing, modalities: Sequence[str]) -> list[str]:
 def _held_out(
     listing: Listing, subjects: Sequence[str], fraction: float, findings: Findings
 ) -> list[bool]:
-    cells = listing.table.get("split") or [folder_split(files[0]) for files in listing.files]
+    cells = listing.table.get("split") or folder_splits([files[0] for files in listing.files])
     if unknown := [row for row, cell in enumerate(cells) if cell and cell.lower() not in SPLITS]:
         raise UserError(
             f"{listing.table.where(unknown)}: split is '{cells[unknown[0]]}'. Write train or test."

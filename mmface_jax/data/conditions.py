@@ -1,4 +1,4 @@
-"""What a face can be asked to be: binary attributes and categorical groups such as age.
+"""The conditions of a model: binary attributes, and categorical groups such as age.
 
 Labels are int8 rows with one column per field: 0 or 1 for an attribute, the value's index for a
 group, and `UNKNOWN` where there is no label.
@@ -9,16 +9,27 @@ import dataclasses
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from mmface_jax.config.names import fold
 from mmface_jax.errors import UserError
 
+if TYPE_CHECKING:
+    import jax
+
+Array = TypeVar("Array", np.ndarray, "jax.Array")
+
 UNKNOWN = -1
 MAX_AGE = 120
 _AGE_STARTS = (0, 19, 30, 40, 50, 60)
+_SYNONYMS = (("Mouth_Open", "Mouth_Slightly_Open"), ("Male", "gender", "sex"))
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    """Returns `name`, followed by the other names that data sets give the same attribute."""
+    return (name, *next((names for names in _SYNONYMS if fold(name) in map(fold, names)), ()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +86,8 @@ class Schema:
         """The length of an encoded condition."""
         return len(self.attributes) + sum(len(group.values) for group in self.groups)
 
-    def encode(self, labels: Any) -> Any:
-        """Full labels as a generator's input: attributes at ±1, then each group one-hot.
+    def encode(self, labels: Array) -> Array:
+        """Encodes complete labels for a generator: attributes as ±1, then each group one-hot.
 
         Takes and returns either NumPy or JAX arrays.
         """
@@ -85,12 +96,13 @@ class Schema:
         parts = [2 * labels[..., :count] - 1]
         for column, group in enumerate(self.groups, count):
             parts.append(labels[..., column, None] == xp.arange(len(group.values)))
-        return xp.concat([part.astype(xp.float32) for part in parts], axis=-1)
+        encoded: Array = xp.concat([part.astype(xp.float32) for part in parts], axis=-1)
+        return encoded
 
-    def ordered(self, conditions: Any) -> Any:
-        """Encoded conditions with each group as steps at ±1: past its first value, its second...
+    def ordered(self, conditions: Array) -> Array:
+        """Converts each one-hot group of encoded conditions to a thermometer code.
 
-        Neighbouring ages then share most of their code, and a rare one learns from the others.
+        Neighbouring ages then share most of their code, so a rare age learns from the others.
         """
         count = len(self.attributes)
         matrix = np.eye(self.width, dtype=np.float32)
@@ -99,13 +111,15 @@ class Schema:
             steps = np.tri(size, k=-1) - np.tri(size).T
             matrix[count : count + size, count : count + size] = steps / 2
             count += size
-        return conditions @ matrix
+        code: Array = conditions @ matrix
+        return code
 
     def column(self, name: str) -> int:
-        """The column of the field that the user calls `name`."""
-        for column, field in enumerate(self.fields):
-            if fold(field) == fold(name):
-                return column
+        """The column of the field called `name`, in any letter case or by a synonym."""
+        fields = [fold(field) for field in self.fields]
+        for spelling in map(fold, spellings(name)):
+            if spelling in fields:
+                return fields.index(spelling)
         known = ", ".join(self.attributes) or "none"
         raise UserError(f"There is no '{name}' condition. The attributes are: {known}.")
 
@@ -134,7 +148,7 @@ class Schema:
         return row
 
     def describe(self, row: np.ndarray) -> dict[str, int | str]:
-        """A full row of labels by name."""
+        """Returns a complete row of labels as a mapping from each field's name."""
         count = len(self.attributes)
         named: dict[str, int | str] = dict(zip(self.attributes, row[:count].tolist(), strict=True))
         for group, value in zip(self.groups, row[count:], strict=True):
@@ -164,8 +178,8 @@ class LabelPool:
         return cls(*np.unique(labels, axis=0, return_counts=True))
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Full rows of labels, as often as the data has them."""
-        rows = self.rows[_weighted(self._totals, rng.random(count))]
+        """Draws complete rows of labels, in proportion to their frequency in the data."""
+        rows: np.ndarray = self.rows[_weighted(self._totals, rng.random(count))]
         for index in np.flatnonzero((rows == UNKNOWN).any(1)):
             rows[index] = self.complete(rng, rows[index])
         return rows
@@ -181,7 +195,7 @@ class LabelPool:
     def complete(self, rng: np.random.Generator, wanted: np.ndarray) -> np.ndarray:
         """Fills the unknown fields of `wanted` from the rows that agree with the rest.
 
-        Each field has its own random number, so changing one wish disturbs the others little.
+        Each field has its own random number, so changing one field rarely changes the others.
         """
         row, chances = wanted.copy(), rng.random(len(wanted))
         candidates = self._nearest(row.tobytes())
@@ -202,6 +216,6 @@ class LabelPool:
         return np.flatnonzero(conflicts == conflicts.min())
 
 
-def _weighted(totals: np.ndarray, chance: Any) -> Any:
+def _weighted(totals: np.ndarray, chance: float | np.ndarray) -> np.ndarray:
     """Turns uniform numbers into indices, given the running totals of their weights."""
-    return totals.searchsorted(chance * totals[-1], side="right")
+    return np.asarray(totals.searchsorted(chance * totals[-1], side="right"))

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 from tqdm import tqdm
 
@@ -14,10 +15,11 @@ from mmface_jax.data.domain import Modality, Window
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.framing import Framing
 from mmface_jax.data.sketch import sketch
+from mmface_jax.data.sources.naming import SKETCH
 from mmface_jax.errors import UserError
 from mmface_jax.io import images
 
-SKETCH = "sketch"
+_SAMPLE = 48
 
 
 class _HasColour(Exception):
@@ -30,10 +32,11 @@ class _IsDeep(Exception):
 
 @dataclasses.dataclass
 class Conversion:
-    """One modality on its way to the store.
+    """Converts one modality's images and writes them to the store.
 
-    It starts as 8-bit grey, and starts again when an image proves that too narrow. That nearly
-    always happens at the first image, and unlike a sample it cannot miss one.
+    It assumes 8-bit grey, and restarts when a training image has colour or more bits. That nearly
+    always happens at the first image, and unlike a sample it cannot miss one. With `prefer_grey`,
+    which is for a pretrained grey modality, only a majority of colour images makes it colour.
     """
 
     modality: Modality
@@ -42,9 +45,11 @@ class Conversion:
     framing: Framing
     resolution: int
     with_sketch: bool
+    prefer_grey: bool = False
 
     def write(self, folder: Path, findings: Findings) -> dict[Modality, str]:
         """Returns the modalities that were written, each with the digest of its pixels."""
+        self.prefer_grey = self.prefer_grey and self._is_mostly_monochrome()
         while True:
             try:
                 return self._attempt(folder, findings)
@@ -80,45 +85,55 @@ class Conversion:
             raise UserError(f"No {name} image is left to train on.{example}")
         findings.skipped.extend(skipped)
         findings.bad_files += len(skipped)
-        if crowded := sorted(self.framing.crowded):
-            findings.notes.append(
-                f"{len(crowded)} {name} images show several faces, such as "
-                f"{', '.join(crowded[:3])}. "
-                "The largest is used; a box in the table selects another."
-            )
+        findings.notes.extend(self.framing.notes(name))
         if enlarged:
             findings.notes.append(
                 f"{enlarged} {name} images were enlarged to {self.resolution} px."
             )
-        index = [np.array([getattr(e, key) for e in kept]) for key in ("labels", "test", "subject")]
-        return {m: writer.finish(*index) for m, writer in zip(outputs, writers, strict=True)}
+        index = store.Index(
+            *(np.array([getattr(e, key) for e in kept]) for key in ("labels", "test", "subject"))
+        )
+        return {m: writer.finish(index) for m, writer in zip(outputs, writers, strict=True)}
 
     def _convert(self, entry: Entry) -> tuple[int, list[list[np.ndarray]]]:
         image = pixels.load(self.read, entry.files)
         if image.dtype != np.uint8:
-            if self.modality.window is None:
+            window = self.modality.window
+            if window is None and not entry.test:
                 raise _IsDeep
-            image = pixels.apply_window(image, self.modality.window)
-        if self.modality.channels == 1 and (len(entry.files) > 1 or pixels.has_colour(image)):
+            image = pixels.apply_window(image, window) if window else pixels.viewable(image)
+        decides = self.modality.channels == 1 and not (entry.test or self.prefer_grey)
+        if decides and (len(entry.files) > 1 or pixels.has_colour(image)):
             raise _HasColour
         # The sketch is drawn before the last reduction, from up to twice as many pixels across.
         working = max(2 * self.resolution, 128)
         square = self.framing.cut(image, entry, working)
         native = len(square)
         square = store.resize(square, int(np.clip(native, self.resolution, working)))
-        if self.modality.channels == 1:
-            square = square[..., :1]
-        elif square.shape[-1] == 1:
+        if self.modality.channels < square.shape[-1]:
+            square = cv2.cvtColor(square, cv2.COLOR_RGB2GRAY)[..., None]
+        elif self.modality.channels > square.shape[-1]:
             square = np.ascontiguousarray(images.as_rgb(square))
         views = [square, sketch(square)] if self.with_sketch else [square]
         return native, [store.pyramid(view, self.resolution) for view in views]
 
+    @property
+    def _training(self) -> list[Entry]:
+        return [entry for entry in self.entries if not entry.test]
+
+    def _is_mostly_monochrome(self) -> bool:
+        def vote(entry: Entry) -> bool:
+            return pixels.is_monochrome(pixels.viewable(pixels.load(self.read, entry.files)))
+
+        training = self._training
+        votes = list(workers.each(vote, training[:: len(training) // _SAMPLE + 1]))
+        return votes.count(True) >= votes.count(False)
+
     def _measure_window(self) -> Window:
         def value_range(entry: Entry) -> np.ndarray | None:
             image = pixels.load(self.read, entry.files)
-            return None if image.dtype == np.uint8 else pixels.value_range(image)
+            stacked = len(entry.files) > 1
+            return None if image.dtype == np.uint8 else pixels.value_range(image, stacked)
 
-        results = zip(self.entries, workers.each(value_range, self.entries), strict=True)
-        ranges = [(entry.test, r) for entry, r in results if isinstance(r, np.ndarray)]
-        training = [found for test, found in ranges if not test]
-        return pixels.window_spanning(training or [found for _, found in ranges])
+        ranges = workers.each(value_range, self._training)
+        return pixels.window_spanning([found for found in ranges if isinstance(found, np.ndarray)])

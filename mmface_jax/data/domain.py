@@ -1,4 +1,4 @@
-"""What a data set and every model trained on it have in common."""
+"""The description that a data set shares with every model trained on it."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,17 +9,17 @@ from mmface_jax.data.conditions import Schema
 RESOLUTIONS = (4, 8, 16, 32, 64, 128, 256)
 
 Window = tuple[tuple[float, float], ...]
-"""Per channel, the raw values that become black and white."""
+"""The raw values that become black and white: one pair per channel, or one for all."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Modality:
-    """One way of seeing a face.
+    """One kind of image of a face, such as a photo or a sketch.
 
     Attributes:
         name: Such as "visible", "sketch" or "nir".
         channels: 1 for grey, 3 for colour.
-        window: For images of more than 8 bits, how they were brought to 8.
+        window: For images of more than 8 bits, the linear mapping to 8 bits.
         derived_from: For a sketch that was computed from photos, their modality.
     """
 

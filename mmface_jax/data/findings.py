@@ -1,4 +1,4 @@
-"""What was left out or noticed while preparing data."""
+"""The skipped files and the warnings that are collected while data is prepared."""
 
 import dataclasses
 from collections.abc import Iterable

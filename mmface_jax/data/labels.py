@@ -8,7 +8,7 @@ import numpy as np
 
 from mmface_jax.config.data import Options
 from mmface_jax.config.names import fold
-from mmface_jax.data.conditions import AGE, UNKNOWN, Schema, age_group
+from mmface_jax.data.conditions import AGE, UNKNOWN, Schema, age_group, spellings
 from mmface_jax.data.findings import Findings
 from mmface_jax.errors import UserError
 from mmface_jax.io.tables import Table
@@ -16,10 +16,9 @@ from mmface_jax.io.tables import Table
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-"}
 _YES = {"1", "yes", "y", "true", "t", "wahr", "vrai", "verdadero"}
 _NO = {"0", "-1", "no", "n", "false", "f", "falsch", "faux", "falso"}
-_GENDERS = {"male": 1, "m": 1, "man": 1, "female": 0, "f": 0, "woman": 0}
+_GENDERS = {"male": 1, "m": 1, "man": 1, "female": 0, "f": 0, "woman": 0, "u": UNKNOWN}
 _GENDER = ("gender", "sex")
 _AGE = ("age", "age_group", "age_range")
-_OTHER_NAMES = {"mouthopen": ("Mouth_Slightly_Open",), "male": _GENDER}
 _MONTH = "jan|feb|m[aä]r|mrz|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]"
 _DATE = re.compile(rf"{_MONTH}|\d+([-/.])\d+\1\d+|\d+/\d+|^\d{{5}}$")
 
@@ -46,11 +45,11 @@ class _Column:
 
     def share(self, values: set[str]) -> float:
         """The share of the filled cells that hold one of `values`."""
-        return self._mask(values).sum() / max(1, (~self._mask({""})).sum())
+        return float(self._mask(values).sum() / max(1, (~self._mask({""})).sum()))
 
     def mapped(self, meanings: dict[str, int], cure: str) -> np.ndarray:
         self.refuse(set(self.values) - {"", *meanings}, cure)
-        return np.array([meanings.get(v, UNKNOWN) for v in self.values], np.int8)[self.codes]
+        return np.array([meanings.get(v, UNKNOWN) for v in self.values], np.int8).take(self.codes)
 
     def refuse(self, values: set[str], cure: str) -> None:
         if values:
@@ -59,7 +58,7 @@ class _Column:
             raise UserError(f"{self.table.where(rows)}: {self.heading} is '{example}'. {cure}")
 
     def _mask(self, values: set[str]) -> np.ndarray:
-        return np.array([value in values for value in self.values])[self.codes]
+        return np.array([value in values for value in self.values]).take(self.codes)
 
 
 def _binary(column: _Column) -> np.ndarray:
@@ -106,7 +105,7 @@ def _attribute_columns(table: Table, options: Options, free: Sequence[str]) -> d
     if (names := options.chosen_attributes) is not None:
         columns = {}
         for name in names:
-            heading = table.find(name, *_OTHER_NAMES.get(fold(name), ()))
+            heading = table.find(*spellings(name))
             if heading is None:
                 has = (
                     f"Its columns are: {', '.join(free)}."
@@ -129,7 +128,7 @@ def _attribute_columns(table: Table, options: Options, free: Sequence[str]) -> d
 def read_labels(
     table: Table, options: Options, reserved: Sequence[str], findings: Findings
 ) -> tuple[Schema, np.ndarray]:
-    """The conditions in a table, and each row's labels. `reserved` columns serve other ends."""
+    """Returns a table's schema and each row's labels. `reserved` columns are not labels."""
     age = table.find(*_AGE)
     free = [heading for heading in table.columns if heading not in (*reserved, age)]
     attributes = {
@@ -151,7 +150,7 @@ def read_labels(
 
 
 def varying(schema: Schema, labels: np.ndarray, findings: Findings) -> Schema:
-    """The schema without the fields that nothing can be learned about, which are reported."""
+    """Returns the schema without its constant fields, which are noted in `findings`."""
     constant = []
     for name, column in zip(schema.fields, labels.T, strict=True):
         if len(set(np.unique(column)) - {UNKNOWN}) < 2:

@@ -1,4 +1,4 @@
-"""The sketch that stands beside a photo when the data has no second modality."""
+"""Deriving a sketch from a photo, for data that has only one modality."""
 
 import cv2
 import numpy as np

@@ -1,18 +1,35 @@
-"""What `prepare` shows: counts, skipped files and a contact sheet."""
+"""The report of `prepare`: counts, skipped files and a contact sheet."""
 
 import collections
 import itertools
-from typing import Any
+import json
+from typing import TypedDict
 
 import cv2
 import numpy as np
 
 from mmface_jax.data.conditions import UNKNOWN
 from mmface_jax.data.findings import Findings
-from mmface_jax.data.store import Dataset, Part
+from mmface_jax.data.store import CURE, Dataset, Part
 from mmface_jax.io import files, images, tables
 
 _SHOWN, _AVERAGED = 11, 512
+
+
+class Skipped(TypedDict):
+    count: int
+    first: list[str]
+
+
+class Summary(TypedDict):
+    """The content of summary.json. `counts` is by modality, and `skipped` by reason."""
+
+    layout: str
+    resolution: int
+    counts: dict[str, dict[str, int]]
+    skipped: dict[str, Skipped]
+    bad_files: int
+    notes: list[str]
 
 
 def _spread(part: Part, size: int, count: int) -> np.ndarray:
@@ -20,10 +37,10 @@ def _spread(part: Part, size: int, count: int) -> np.ndarray:
 
 
 def _outline(part: Part, size: int) -> np.ndarray:
-    """Where a modality's edges usually are. Unlike brightness, that is alike across modalities."""
+    """A modality's mean edge map, which unlike brightness is comparable across modalities."""
     grey = _spread(part, size, min(len(part), _AVERAGED)).mean(-1, dtype=np.float32)
     edges = cv2.resize(np.hypot(*np.gradient(grey, axis=(1, 2))).mean(0), (64, 64))
-    return cv2.GaussianBlur(edges, (0, 0), 1.5) - cv2.GaussianBlur(edges, (0, 0), 8)
+    return np.asarray(cv2.GaussianBlur(edges, (0, 0), 1.5) - cv2.GaussianBlur(edges, (0, 0), 8))
 
 
 def framing_gap(first: Part, second: Part, size: int) -> tuple[float, float] | None:
@@ -73,7 +90,7 @@ def write(dataset: Dataset, findings: Findings) -> None:
     for name, reason in findings.skipped:
         reasons[reason.partition(" (")[0]].append(name)
     pairs = zip(dataset.train, dataset.test, strict=True)
-    report = {
+    report: Summary = {
         "layout": dataset.manifest["layout"],
         "resolution": dataset.resolution,
         "counts": {train.modality.name: _counts(dataset, train, test) for train, test in pairs},
@@ -86,8 +103,11 @@ def write(dataset: Dataset, findings: Findings) -> None:
     files.write_json(dataset.folder / "summary.json", report)
 
 
-def read(dataset: Dataset) -> dict[str, Any]:
-    return files.read_json(dataset.folder / "summary.json")
+def read(dataset: Dataset) -> Summary:
+    path = dataset.folder / "summary.json"
+    with files.reading(path, CURE):
+        report: Summary = json.loads(path.read_bytes())
+    return report
 
 
 def describe(dataset: Dataset) -> str:

@@ -1,10 +1,11 @@
-"""Working through many images on every core."""
+"""Processing many images in parallel, on the cores that this process may use."""
 
 import collections
-import os
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+import cv2
 
 from mmface_jax.errors import UserError
 
@@ -16,7 +17,7 @@ _CHUNK = 16
 def each(
     work: Callable[[Item], Result], items: Sequence[Item]
 ) -> Generator[Result | UserError, None, None]:
-    """Each item's result or refusal, in order, with only a few held at a time.
+    """Yields each item's result or `UserError` in order, holding only a few at a time.
 
     Threads are enough, because decoding and resizing release the interpreter's lock.
     """
@@ -27,7 +28,7 @@ def each(
         except UserError as error:
             return UserError(str(error))  # The traceback would keep the pixels alive.
 
-    cores = os.cpu_count() or 1
+    cores = cv2.getNumberOfCPUs()  # Unlike os.cpu_count, it obeys affinity and cgroup quotas.
     size = min(_CHUNK, len(items) // (4 * cores) + 1)
     pool = ThreadPoolExecutor(cores)
     pending: collections.deque[Future[list[Result | UserError]]] = collections.deque()

@@ -12,6 +12,7 @@ _S0 = re.compile(r"(?:^|/)Polarimetric/(?:.*/)?([A-Z]\d+)_[^/]*_S(0)_[^/]+$", re
 def read(request: Request) -> Listing | None:
     tree = request.tree
     registered = [name for name in tree.images if "registered" in name.lower().split("/")]
+    present = set(tree.images)
     rows: dict[tuple[str, ...], list[str]] = {}
     for name in registered or tree.images:
         if match := _VISIBLE.search(name):
@@ -19,7 +20,7 @@ def read(request: Request) -> Listing | None:
         elif match := _S0.search(name):
             rows[(name,)] = ["s0", match[1]]
             stokes = tuple(name[: match.start(2)] + i + name[match.end(2) :] for i in "012")
-            if all(part in tree.stamps for part in stokes):
+            if all(part in present for part in stokes):
                 rows[stokes] = ["polarimetric", match[1]]
             else:
                 request.findings.skip([name], "it has no S1 and S2 to be stacked with")

@@ -1,6 +1,7 @@
-"""What every source is turned into: a table with one row per image."""
+"""The common form of every source: a table with one row per image."""
 
 import dataclasses
+import posixpath
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,20 +17,9 @@ FILE = ("file", "filename", "image", "image_id", "path", "file_path", "image_pat
 IDENTITY = ("identity", "subject", "subject_id", "person", "person_id")
 
 
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing", "val", "valid", "validation"), "test"),
-}
-
-
 def person(identity: str) -> str:
-    """The same for every spelling of an identity. Spreadsheets drop leading zeros."""
+    """Normalises an identity's case, and drops its leading zeros as spreadsheets do."""
     return unicodedata.normalize("NFC", identity).casefold().lstrip("0") or identity[:1]
-
-
-def folder_split(name: str) -> str:
-    """The split that one of a file's folders is named after, if any."""
-    return next((SPLITS[part] for part in name.lower().split("/")[:-1] if part in SPLITS), "")
 
 
 @dataclasses.dataclass
@@ -46,8 +36,9 @@ class Request:
         if not name:
             return None
         if Path(name).is_file():
-            return name, lambda name: Path(name).read_bytes()
-        if inside := name if name in self.tree.stamps else self.tree.named(name.lower()):
+            return Path(name).as_posix(), lambda name: Path(name).read_bytes()
+        name = posixpath.normpath(name.replace("\\", "/"))
+        if inside := name if name in self.tree.names else self.tree.named(name.lower()):
             return inside, self.tree.read
         raise UserError(f"The label file {name} does not exist. Check the path.")
 
@@ -83,7 +74,7 @@ class Listing:
     def from_names(
         cls, layout: str, tree: Tree, header: Sequence[str], rows: dict[tuple[str, ...], list[str]]
     ) -> "Listing":
-        """For layouts of aligned faces whose file names say something about them."""
+        """Builds the listing of a layout whose faces are aligned and labelled by their paths."""
         table = Table.of(layout, header, ((0, row) for row in rows.values()))
         table.places = [(files[0], 0) for files in rows]
         return cls(layout, list(rows), table, tree.read, aligned=True)

@@ -6,9 +6,9 @@ import posixpath
 import unicodedata
 from collections.abc import Iterator
 
-from mmface_jax.config.names import fold
 from mmface_jax.data.findings import Findings
-from mmface_jax.data.sources.listing import FILE, IDENTITY, Listing, folder_split, person
+from mmface_jax.data.sources.listing import FILE, IDENTITY, Listing, person
+from mmface_jax.data.sources.naming import SPLITS, folder_splits, is_named_after
 from mmface_jax.data.tree import without_suffix
 from mmface_jax.errors import UserError
 from mmface_jax.io.tables import Table
@@ -39,7 +39,7 @@ class _Finder:
                 self.endings[ending].append(index)
 
     def find(self, cell: str, folder: str) -> list[int]:
-        """One image, or one in each modality. More means that `cell` is ambiguous."""
+        """Returns one image, or one per modality. More than that means `cell` is ambiguous."""
         for name in (posixpath.join(folder, cell), cell):
             if name in self.exact:
                 return self.exact[name]
@@ -84,12 +84,14 @@ def _inside(finder: _Finder, found: list[int], modality: str) -> list[int]:
     return [
         index
         for index in found
-        if fold(modality) in map(fold, (finder.modalities[index], *_parts(finder.names[index])))
+        for folders in [finder.names[index].split("/")[:-1]]
+        if any(is_named_after(name, modality) for name in (finder.modalities[index], *folders))
     ]
 
 
 def _by_file(listing: Listing, table: Table, cells: list[str]) -> Iterator[list[int]]:
     finder, modalities, splits = _Finder(listing), table.get("modality"), table.get("split")
+    in_folders = folder_splits(finder.names) if splits else []
     if dropped := finder.foreign_prefix(cells):
         cells = ["/".join(_parts(cell)[dropped:]) for cell in cells]
     for row, cell in enumerate(cells):
@@ -97,8 +99,8 @@ def _by_file(listing: Listing, table: Table, cells: list[str]) -> Iterator[list[
         if modalities and len(found) > 1:
             found = _inside(finder, found, modalities[row]) or found
         if splits and len(found) > 1:
-            wanted = folder_split(f"{splits[row]}/")
-            found = [i for i in found if folder_split(finder.names[i]) == wanted] or found
+            wanted = SPLITS.get(splits[row].lower(), "")
+            found = [i for i in found if in_folders[i] == wanted] or found
         if len(found) > (1 if modalities else len({finder.modalities[i] for i in found})):
             raise UserError(
                 f"{table.where([row])}: '{cell}' could be {listing.files[found[0]][0]} or "
@@ -141,7 +143,7 @@ def join(listing: Listing, table: Table, findings: Findings) -> Listing:
         del joined.columns[by_file]
     for name, column in listing.table.take([index for index, _ in pairs]).columns.items():
         if name == "modality" and (stated := joined.find(name)):
-            del joined.columns[stated]  # The folder that an image lies in is not to be overruled.
+            del joined.columns[stated]  # A modality's folder takes precedence over the table.
         if not joined.find(name):
             joined.columns[name] = column
     files = [listing.files[index] for index, _ in pairs]

@@ -1,4 +1,4 @@
-"""Any prepared TensorFlow Datasets folder with an image feature, read without TensorFlow."""
+"""A prepared TensorFlow Datasets folder with an image feature, read without TensorFlow."""
 
 import functools
 import os
@@ -6,7 +6,8 @@ import posixpath
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeAlias
 
 from mmface_jax.config.names import fold
 from mmface_jax.data.sources import celeba, folder
@@ -14,24 +15,20 @@ from mmface_jax.data.sources.listing import Listing, Request
 from mmface_jax.data.sources.matching import join
 from mmface_jax.data.tree import basename
 from mmface_jax.errors import UserError
+from mmface_jax.io.archives import read_slice
 from mmface_jax.io.tables import Table
 
 Record = Callable[[], bytes]
-
-
-def _slice(path: Path, start: int, length: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(start)
-        return file.read(length)
+TfdsObject: TypeAlias = Any  # TFDS publishes no type annotations.
 
 
 def _tfrecords(path: Path) -> Iterator[Record]:
     """Each record is an 8-byte length, a 4-byte checksum, the data and another checksum."""
     start, size = 0, path.stat().st_size
     while start + 16 <= size:
-        (length,) = struct.unpack("<Q", _slice(path, start, 8))
+        (length,) = struct.unpack("<Q", read_slice(path, start, 8))
         if start + length + 16 <= size:
-            yield functools.partial(_slice, path, start + 12, length)
+            yield functools.partial(read_slice, path, start + 12, length)
         start += length + 16
 
 
@@ -43,7 +40,9 @@ def _array_records(path: Path) -> Iterator[Record]:
         yield functools.partial(lambda index: reader.read([index])[0], index)
 
 
-def _leaves(tfds: Any, features: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(
+    tfds: ModuleType, features: TfdsObject, prefix: str = ""
+) -> Iterator[tuple[str, TfdsObject]]:
     for name, feature in features.items():
         if isinstance(feature, tfds.features.FeaturesDict):
             yield from _leaves(tfds, feature, f"{prefix}{name}/")
@@ -51,7 +50,7 @@ def _leaves(tfds: Any, features: Any, prefix: str = "") -> Iterator[tuple[str, A
             yield prefix + name, feature
 
 
-def _text(stored: Any, feature: Any) -> str:
+def _text(stored: TfdsObject, feature: TfdsObject) -> str:
     (value,) = getattr(stored, stored.WhichOneof("kind")).value
     if isinstance(value, bytes):
         return value.decode(errors="replace")
@@ -60,7 +59,7 @@ def _text(stored: Any, feature: Any) -> str:
     return str(value)
 
 
-def _open(request: Request, infos: list[str]) -> tuple[Any, Any]:
+def _open(request: Request, infos: list[str]) -> tuple[ModuleType, TfdsObject]:
     if not request.tree.path.is_dir():
         raise UserError(f"{request.tree.path} holds a TFDS data set. Unpack it first.")
     if len(infos) > 1:
@@ -76,7 +75,7 @@ def _open(request: Request, infos: list[str]) -> tuple[Any, Any]:
     return tfds, tfds.builder_from_directory(os.fspath((request.tree.path / infos[0]).parent)).info
 
 
-def _records(info: Any) -> Iterator[tuple[str, int, Record]]:
+def _records(info: TfdsObject) -> Iterator[tuple[str, int, Record]]:
     for split in info.splits.values():
         paths = map(Path, split.filepaths)
         records = [
