@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     if text := json.dumps(result.data) if request.json else result.text:
         print(text.encode(errors="replace").decode())  # A file's name may not be UTF-8.
-    return result.status
+    return int(result.status)
 
 
 if __name__ == "__main__":

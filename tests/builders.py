@@ -79,10 +79,10 @@ def random_state(method, seed=0):
     """Much quicker than compiling the initialisers, and the biases are not zero."""
     import jax
 
-    from mmface_jax.training.state import outline
+    from mmface_jax.training.state import abstract_state
 
     rng = np.random.default_rng(seed)
-    shapes = outline(method)
+    shapes = abstract_state(method)
     ones = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes)
 
     def draw(x):

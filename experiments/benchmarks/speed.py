@@ -17,7 +17,7 @@ from typing import Any
 
 import mmface_jax
 from experiments import typeset
-from mmface_jax.data.domain import RESOLUTIONS
+from mmface_jax.config.schema import RESOLUTIONS
 from mmface_jax.io import files
 
 HERE = Path(__file__).parent

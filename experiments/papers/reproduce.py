@@ -31,7 +31,7 @@ from experiments.papers.study import Study
 from mmface_jax import Diverged, UserError
 from mmface_jax.cli.parser import local_path, seed_list
 from mmface_jax.config.names import listed
-from mmface_jax.data.domain import RESOLUTIONS
+from mmface_jax.config.schema import RESOLUTIONS
 from mmface_jax.io import images
 from mmface_jax.main import show_messages
 from mmface_jax.nn import runtime

@@ -114,7 +114,8 @@ def edit(request: Namespace) -> Result:
 
 def _batch_result(request: Namespace, results: "Results") -> Result:
     lines = [
-        f"{request.out / row['file']}: similarity {row['similarity']:.2f}{' (poor)' if row['poor'] else ''}"
+        f"{request.out / row['file']}: similarity {row['similarity']:.2f}"
+        + (" (poor)" if row["poor"] else "")
         + (f", from age {row['source_age']} ({row['source_age_is']})" if row["source_age"] else "")
         for row in results.rows
     ]

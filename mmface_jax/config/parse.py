@@ -1,7 +1,6 @@
 """Turns the values of config files, flags and stored JSON into config dataclasses."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import typing
@@ -30,7 +29,6 @@ def flat(config: object) -> Values:
     return values
 
 
-@functools.cache
 def _hints(kind: type) -> dict[str, Any]:
     hints = typing.get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
@@ -46,7 +44,7 @@ def keys_of(kind: type) -> dict[str, object]:
 
 def build(kind: type[Config], values: Mapping[str, object], prefix: str = "") -> Config:
     """Checks dotted values and builds the dataclass. Keys that it does not have are ignored."""
-    fields = {}
+    fields: Values = {}
     for name, hint in _hints(kind).items():
         if dataclasses.is_dataclass(hint) and isinstance(hint, type):
             fields[name] = build(hint, values, f"{prefix}{name}.")

@@ -6,8 +6,6 @@ from typing import Any, Self
 
 from mmface_jax.data.conditions import Schema
 
-RESOLUTIONS = (4, 8, 16, 32, 64, 128, 256)
-
 Window = tuple[tuple[float, float], ...]
 """The raw values that become black and white: one pair per channel, or one for all."""
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from mmface_jax.config.data import Options
+from mmface_jax.config.schema import RESOLUTIONS
 from mmface_jax.data import store, summary
 from mmface_jax.data.catalogue import catalogue
 from mmface_jax.data.conversion import Conversion
-from mmface_jax.data.domain import RESOLUTIONS, Domain, Modality
+from mmface_jax.data.domain import Domain, Modality
 from mmface_jax.data.findings import Findings
 from mmface_jax.data.framing import NO_DETECTOR, Framer
 from mmface_jax.data.labels import varying

@@ -18,8 +18,9 @@ import numpy as np
 
 from mmface_jax.config.data import Options
 from mmface_jax.config.names import fold, listed
+from mmface_jax.config.schema import RESOLUTIONS
 from mmface_jax.data.conditions import LabelPool, Schema
-from mmface_jax.data.domain import RESOLUTIONS, Domain, Modality
+from mmface_jax.data.domain import Domain, Modality
 from mmface_jax.errors import UserError
 from mmface_jax.io import files
 

@@ -20,13 +20,13 @@ def _edges(image: np.ndarray) -> np.ndarray:
     parts = np.stack([dx * dx - dy * dy, 2 * dx * dy], -1) / (np.hypot(dx, dy)[..., None] + 1e-6)
     cells = resize(parts, _SIZE // _CELL)
     strength = np.linalg.norm(cells, axis=-1, keepdims=True)
-    return (cells / (strength + strength.mean() + 1e-6)).ravel()
+    return np.asarray((cells / (strength + strength.mean() + 1e-6)).ravel())
 
 
 def _descriptors(images: np.ndarray) -> np.ndarray:
     edges = np.stack([_edges(image) for image in images])
     edges -= edges.mean(0)  # What all faces in a modality share says nothing about who this is.
-    return edges / (np.linalg.norm(edges, axis=1, keepdims=True) + 1e-12)
+    return np.asarray(edges / (np.linalg.norm(edges, axis=1, keepdims=True) + 1e-12))
 
 
 def rank_one(probes: np.ndarray, gallery: np.ndarray) -> float:

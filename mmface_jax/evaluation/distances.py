@@ -21,7 +21,7 @@ def kernel_distance(first: np.ndarray, second: np.ndarray, block: int = 1000) ->
 
     def mean_kernel(x: np.ndarray, y: np.ndarray) -> float:
         values = (x @ y.T / x.shape[1] + 1) ** 3
-        return (
+        return float(
             (values.sum() - values.trace()) / (len(x) * (len(x) - 1)) if x is y else values.mean()
         )
 
@@ -36,7 +36,7 @@ def kernel_distance(first: np.ndarray, second: np.ndarray, block: int = 1000) ->
 
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     norms = [np.einsum("ij,ij->i", x, x) for x in (first, second)]
-    return (norms[0][:, None] + norms[1] - 2 * first @ second.T).clip(0)
+    return np.asarray((norms[0][:, None] + norms[1] - 2 * first @ second.T).clip(0))
 
 
 def _covered(points: np.ndarray, support: np.ndarray, neighbour: int) -> float:

@@ -22,7 +22,7 @@ from mmface_jax.nn.variables import Params
 def resize(images: jax.Array, size: int) -> jax.Array:
     """A bilinear, antialiased resize, to float32."""
     shape = (len(images), size, size, images.shape[-1])
-    return jax.image.resize(images.astype(jnp.float32), shape, "bilinear")
+    return jnp.asarray(jax.image.resize(images.astype(jnp.float32), shape, "bilinear"))
 
 
 class Extractor:

@@ -1,11 +1,9 @@
 """The attribute classifier, or judge: a ResNet-50 fitted to real labels, used only to evaluate."""
 
-import contextlib
 import hashlib
 import logging
 import shutil
 
-import filelock
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -20,6 +18,7 @@ from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
 from mmface_jax.evaluation.features import Extractor, resize
 from mmface_jax.evaluation.networks import resnet
+from mmface_jax.io import files
 from mmface_jax.methods.base import Loss, Networks, Outcome, Term, Update
 from mmface_jax.methods.labels import label_loss
 from mmface_jax.nn.pretrained import read_weights
@@ -85,14 +84,8 @@ def trained_judge(data: Dataset, resolution: int, kind: str) -> Extractor:
     judge = Judge(data.domain.schema, kind, steps)
     recipe = data.fingerprint(), resolution, kind, steps, SIZE, _RATES[kind]
     run = Run(cache_folder("judges") / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24])
-    path, lock = run.folder / "judge.safetensors", filelock.FileLock(f"{run.folder}.lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        log.info("Waiting for another process, which is training the same attribute judge.")
-        lock.acquire()
-    with contextlib.ExitStack() as held:
-        held.callback(lock.release)
+    path = run.folder / "judge.safetensors"
+    with files.locked(run.folder):
         if not path.exists():
             log.info("Training the attribute judge, once for this data (%d steps).", steps)
             run.folder.mkdir(exist_ok=True)

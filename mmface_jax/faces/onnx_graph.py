@@ -17,7 +17,9 @@ def _dequantise(
     values: np.ndarray, scale: np.ndarray, zero: np.ndarray, axis: int, block_size: int
 ) -> np.ndarray:
     blocks = np.arange(values.shape[axis]) // block_size
-    return (values.astype(np.float32) - zero.take(blocks, axis)) * scale.take(blocks, axis)
+    return np.asarray(
+        (values.astype(np.float32) - zero.take(blocks, axis)) * scale.take(blocks, axis)
+    )
 
 
 def _conv(

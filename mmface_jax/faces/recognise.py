@@ -46,7 +46,7 @@ class Recogniser:
     def embed(self, weights: Params, faces: jax.Array) -> jax.Array:
         """[n, 112, 112, 3] RGB from 0 to 255, to [n, 128]."""
         features = self.graph.apply(weights, faces)
-        return features / jnp.linalg.norm(features, axis=-1, keepdims=True)
+        return jnp.asarray(features / jnp.linalg.norm(features, axis=-1, keepdims=True))
 
 
 @functools.cache

@@ -46,4 +46,4 @@ class Code(NamedTuple):
         # The latent is part of the seed, or each round of variations would step the same ways.
         rng = np.random.default_rng([seed, zlib.crc32(self.latent.tobytes())])
         step = rng.standard_normal(len(self.latent), np.float32)
-        return (1 - amount**2) ** 0.5 * self.latent + amount * step
+        return np.asarray((1 - amount**2) ** 0.5 * self.latent + amount * step)

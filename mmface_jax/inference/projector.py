@@ -130,7 +130,7 @@ class Projector:
 
     def embed(self, portrait: Portrait) -> np.ndarray:
         face = portrait.crop(_CLOSE_UP, 3).astype(np.float32) / 127.5 - 1
-        return np.asarray(self.programs.embed(self.sface, face[None]))[0]
+        return np.asarray(np.asarray(self.programs.embed(self.sface, face[None]))[0])
 
     def encode(self, face: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The encoder's latent and logits."""
@@ -148,7 +148,7 @@ class Projector:
         if (wanted[:count] == UNKNOWN).all():
             return np.zeros(len(wanted), bool)
         agreement = self.encode(self.face(portrait))[1][:count] * (2 * wanted[:count] - 1)
-        return np.pad(agreement < _SURE, (0, len(wanted) - count)) & (wanted != UNKNOWN)
+        return np.asarray(np.pad(agreement < _SURE, (0, len(wanted) - count)) & (wanted != UNKNOWN))
 
     def invert(
         self,

@@ -56,7 +56,7 @@ def _face(places: np.ndarray) -> np.ndarray:
     """A mask that is 1 over the face, and falls smoothly to 0 before the frame's edge."""
     radius = (np.abs(2 * places - 1) ** 2.5).sum(-1, keepdims=True) ** 0.4
     inside = ((0.99 - radius) / 0.22).clip(0, 1)
-    return inside * inside * (3 - 2 * inside)
+    return np.asarray(inside * inside * (3 - 2 * inside))
 
 
 def _skin(places: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
@@ -65,15 +65,15 @@ def _skin(places: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     spots = (landmarks[0], _EYE), (landmarks[1], _EYE), (mouth, _MOUTH)
     gaps = [np.square((places - centre) / radii).sum(-1, keepdims=True) for centre, radii in spots]
     features = 0.85 * np.exp(-np.square(np.min(gaps, axis=0)))
-    return (_face(0.5 + (places - 0.5) * [1.15, 1]) * (1 - features)).astype(np.float32)
+    return np.asarray((_face(0.5 + (places - 0.5) * [1.15, 1]) * (1 - features)).astype(np.float32))
 
 
 def _without_lighting(tone: np.ndarray, face: np.ndarray) -> np.ndarray:
-    return face * (tone - _blur(tone * face, _LIGHTING) / _blur(face, _LIGHTING))
+    return np.asarray(face * (tone - _blur(tone * face, _LIGHTING) / _blur(face, _LIGHTING)))
 
 
 def _places(size: int) -> np.ndarray:
-    return (_grid(size, size) + 0.5) / size
+    return np.asarray((_grid(size, size) + 0.5) / size)
 
 
 def replacement(real: np.ndarray, after: np.ndarray) -> Change:

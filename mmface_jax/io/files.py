@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import json
+import logging
+import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from mmface_jax.errors import UserError
+
+log = logging.getLogger(__name__)
 
 FORMAT = 2
 """The version of runs, exported models and prepared data."""
@@ -110,37 +114,46 @@ def claimed(paths: Iterable[Path], force: bool) -> contextlib.AbstractContextMan
 
 
 @contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Holds a hidden lock file beside `path`. The system drops the lock if its holder dies."""
+    import filelock  # Slow to import.
+
+    marker = path.with_name(f".{path.name}.lock")
+    with folders(path.parent):
+        lock = filelock.FileLock(marker)
+        while not lock.is_locked:
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                file = marker.open("a")
+            with file, contextlib.suppress(FileNotFoundError):
+                try:
+                    lock.acquire(timeout=0)
+                except filelock.Timeout:
+                    log.info("Waiting for another process, which is writing %s.", path)
+                    lock.acquire()
+                # The previous holder deletes the file, and a lock on that excludes nobody.
+                if not os.fstat(file.fileno()).st_nlink:
+                    lock.release()
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows deletes it on release instead.
+                marker.unlink()
+            lock.release()
+
+
+@contextlib.contextmanager
 def building(folder: Path) -> Iterator[Path]:
     """Yields a hidden folder, which replaces `folder` if the block fills it and succeeds.
 
-    A second process that builds the same folder waits for the first. A block that fails or writes
-    nothing leaves `folder` as it was, and leaves no lock file or new parent folder behind.
+    A second process that builds the same folder waits for the first.
     """
-    import logging
-    import os
-
-    import filelock
-
     folder = folder.resolve()
-    partial, old, marker = (
-        folder.with_name(f".{folder.name}.{suffix}") for suffix in ("partial", "old", "lock")
-    )
-    new_parents = [parent for parent in folder.parents if not parent.exists()]
-    lock = filelock.FileLock(marker)
-    try:
+    partial, old = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "old"))
+    with locked(folder), contextlib.ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, partial, ignore_errors=True)
+        shutil.rmtree(partial, ignore_errors=True)
         with writing(folder):
-            while not lock.is_locked:
-                folder.parent.mkdir(parents=True, exist_ok=True)
-                with marker.open("a") as file, contextlib.suppress(FileNotFoundError):
-                    try:
-                        lock.acquire(timeout=0)
-                    except filelock.Timeout:
-                        logging.getLogger(__name__).info("Waiting for another writer of %s", folder)
-                        lock.acquire()
-                    # The previous holder deletes the file, and a lock on that excludes nobody.
-                    if not os.fstat(file.fileno()).st_nlink:
-                        lock.release()
-            shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
         yield partial
         if any(partial.iterdir()):
@@ -155,12 +168,3 @@ def building(folder: Path) -> Iterator[Path]:
                         old.rename(folder)
                     raise
             shutil.rmtree(old, ignore_errors=True)
-    finally:
-        if lock.is_locked:
-            shutil.rmtree(partial, ignore_errors=True)
-            with contextlib.suppress(OSError):  # Windows deletes it on release instead.
-                marker.unlink()
-            lock.release()
-        for parent in new_parents:
-            with contextlib.suppress(OSError):  # Only an empty folder can be removed.
-                parent.rmdir()

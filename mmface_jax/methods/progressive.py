@@ -4,7 +4,7 @@ Layers are named after their resolution, so a larger network's parameters extend
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, TypeVar
 
 import flax.linen as nn
@@ -104,9 +104,9 @@ class ProgressiveGan(Gan):
     def fades(self) -> bool:
         return self.resolution > self.config.start_resolution
 
-    def network(self, kind: type[Network], **fields: object) -> Network:
+    def network(self, kind: Callable[..., Network], **fields: object) -> Network:
         shared = self.config.width, self.schema, self.modalities, self.resolution, self.dtype
-        return kind(*shared, self.fades, self.config.learned_fade).clone(**fields)
+        return kind(*shared, self.fades, self.config.learned_fade, **fields)
 
     def reals(self, batch: Batch, alpha: jax.Array) -> Images:
         """The real images, blended with their lower resolution as the generated ones are."""

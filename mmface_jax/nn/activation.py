@@ -75,6 +75,6 @@ class Activate(nn.Module):
         if self.normalisation == "none":
             return x
         if self.normalisation == "batch" and self.track:
-            return nn.BatchNorm(not self.training, momentum=0.9, dtype=x.dtype)(x)
+            return jnp.asarray(nn.BatchNorm(not self.training, momentum=0.9, dtype=x.dtype)(x))
         axes = (0, -3, -2) if self.normalisation == "batch" else (-3, -2)
-        return nn.LayerNorm(1e-5, x.dtype, reduction_axes=axes)(x)
+        return jnp.asarray(nn.LayerNorm(1e-5, x.dtype, reduction_axes=axes)(x))

@@ -8,7 +8,7 @@ DRAWS = 10
 
 
 def augment(images: jax.Array, draws: jax.Array, probability: jax.Array | float) -> jax.Array:
-    """Applies colour jitter, translation and cutout to [n, size, size, channels], each at random."""
+    """Applies colour jitter, translation and cutout at random to [n, size, size, channels]."""
     size = images.shape[1]
     colour, move, cut = probability > draws[:, :3].T
     bright, saturate, contrast = (colour * (draws[:, 3:6].T - 0.5))[..., None, None, None]
@@ -22,4 +22,4 @@ def augment(images: jax.Array, draws: jax.Array, probability: jax.Array | float)
     x = jnp.einsum("nvw,nuwc->nuvc", columns, jnp.einsum("nuh,nhwc->nuwc", rows, x))
 
     down, across = jnp.abs(positions - size * draws[:, 8:10].T[..., None]) < size / 4
-    return x * ~(cut[:, None, None] & down[:, :, None] & across[:, None])[..., None]
+    return jnp.asarray(x * ~(cut[:, None, None] & down[:, :, None] & across[:, None])[..., None])

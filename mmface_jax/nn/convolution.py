@@ -65,8 +65,9 @@ def _fused_on_cpu(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return _fused(x, kernel)
 
 
-upsample_and_convolve = Multilinear(_fused, _fused_on_cpu)
-"""`convolve(upsample(x), kernel)` for a 3×3 kernel, in fewer operations."""
+def upsample_and_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`convolve(upsample(x), kernel)` for a 3×3 kernel, in fewer operations."""
+    return Multilinear(_fused, _fused_on_cpu)(x, kernel)
 
 
 def convolve_up(x: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -31,7 +31,10 @@ class Multilinear(NamedTuple):
 
 def _abstract(*arrays: jax.core.ShapedArray, forms: Multilinear) -> jax.core.ShapedArray:
     result = jax.eval_shape(forms.plain, *arrays)
-    return arrays[0].update(shape=result.shape, dtype=result.dtype, sharding=None)
+    return cast(
+        jax.core.ShapedArray,
+        arrays[0].update(shape=result.shape, dtype=result.dtype, sharding=None),
+    )
 
 
 def _jvp(

@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
@@ -89,7 +90,7 @@ def _cauchy_point(
     speed = jax.lax.cumsum(direction**2, 0, reverse=True)
     bent = jnp.linalg.solve(model.k, moving.T).T
     curvature = model.theta * speed - (bent * moving).sum(1)
-    curvature = jnp.maximum(curvature, jnp.finfo(x.dtype).eps * model.theta * speed)
+    curvature = jnp.maximum(curvature, np.finfo(x.dtype).eps * model.theta * speed)
     minima = jnp.where(speed > 0, (speed + (bent * stopped).sum(1)) / curvature, 0)
     inside = minima < ends
     first = jnp.argmax(inside)
@@ -163,7 +164,7 @@ def _move(x: jax.Array, state: State, line: _Line) -> tuple[jax.Array, State]:
     s, y = (point - x).ravel(), (gradient - state.gradient).ravel()
     # Backtracking does not guarantee positive curvature. Without it the memory is dropped,
     # since keeping it would repeat the same short step for ever.
-    curved = (s * y).sum() > jnp.finfo(x.dtype).eps * jnp.abs(state.gradient.ravel() * s).sum()
+    curved = (s * y).sum() > np.finfo(x.dtype).eps * jnp.abs(state.gradient.ravel() * s).sum()
 
     def remember(rows: jax.Array, row: jax.Array) -> jax.Array:
         return jnp.where(curved, jnp.concatenate([rows[1:], row[None]]), 0)
@@ -211,7 +212,7 @@ def lbfgsb(
         point, state = _move(params, state, line)
         return point - params, state
 
-    return optax.GradientTransformationExtraArgs(init, update)  # type: ignore[arg-type]
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def run(

@@ -136,4 +136,10 @@ def _selected(data: Dataset, options: Options, resolution: int) -> Dataset:
             "`mmface prepare --force` brings it up to date.",
             data.folder,
         )
+    if prepare.needs_detector(data):
+        log.warning(
+            "%s was prepared without the face detector, so its faces may not be aligned. "
+            "`mmface prepare --force` prepares it again.",
+            data.folder,
+        )
     return data.select(options)

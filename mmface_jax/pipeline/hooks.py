@@ -34,7 +34,7 @@ _REPORT_SECONDS = 600
 
 
 def sample_grids(run: Run | None, data: Dataset, snapshot: Snapshot, every: int) -> Hook:
-    """Writes the same 32 seeds as samples/STEP.png, warns of mode collapse, and keeps the report."""
+    """Writes the same 32 seeds as samples/STEP.png, warns of collapse, and updates the report."""
     if not run:
         return Hook(every, lambda _: {})
     folder, real, reported = run.folder / "samples", data.train[0], time.monotonic()

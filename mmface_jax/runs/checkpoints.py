@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def _orbax() -> ModuleType:
     import orbax.checkpoint  # Slow to import, and not needed for an exported model.
 
     logging.getLogger("absl").setLevel(logging.CRITICAL)
-    return orbax.checkpoint
+    return cast(ModuleType, orbax.checkpoint)
 
 
 def _one_host() -> object:

@@ -98,7 +98,9 @@ class ModelFile:
                 parse.flat(manifest["config"]),
                 Domain.from_json(manifest["domain"]),
                 LabelPool(arrays.pop("labels.rows"), arrays.pop("labels.counts")),
-                *(manifest[key] for key in ("step", "resolution", "alpha")),
+                manifest["step"],
+                manifest["resolution"],
+                manifest["alpha"],
                 arrays={k: v for k, v in arrays.items() if not k.startswith("encoder.")},
                 encoder_source=under("encoder.", arrays),
             )

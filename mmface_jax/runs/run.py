@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mmface_jax.config import parse
+from mmface_jax.config.parse import Values, build, flat
 from mmface_jax.config.schema import GanConfig
 from mmface_jax.data.conditions import LabelPool
 from mmface_jax.data.domain import Domain
@@ -65,15 +65,15 @@ class Run:
         return files.read_manifest(self.folder / "run.json")
 
     @property
-    def values(self) -> parse.Values:
+    def values(self) -> Values:
         """The stored config, with its method's own keys."""
         self.manifest  # noqa: B018 - This refuses a newer format before anything else is read.
-        return parse.flat(files.read_json(self.folder / "config.json"))
+        return flat(files.read_json(self.folder / "config.json"))
 
     @property
     def config(self) -> GanConfig:
         """The stored config's keys that all methods share."""
-        return parse.build(GanConfig, self.values)
+        return build(GanConfig, self.values)
 
     @property
     def domain(self) -> Domain:

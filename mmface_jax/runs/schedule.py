@@ -1,6 +1,6 @@
 """Which resolution each step trains at, its fade-in weight, and its learning rate's scale."""
 
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -32,12 +32,12 @@ class Stage(NamedTuple):
         if not self.cooldown:
             return 1.0
         first, last = self.cooldown
-        return cast(Step, 1 - 0.9 * ((step - first) / (last - first)).clip(0, 1).astype(np.float32))
+        return 1 - 0.9 * ((step - first) / (last - first)).clip(0, 1).astype(np.float32)
 
     def alpha(self, step: Step) -> Step:
         """The newest block's fade-in weight once `step` steps are done."""
         left = (self.fade_steps - (step - self.start)) / (self.fade_steps + (self.fade_steps == 0))
-        return cast(Step, 1 - left.clip(0, 1).astype(np.float32))
+        return 1 - left.clip(0, 1).astype(np.float32)
 
 
 def stages(config: TrainerConfig) -> tuple[Stage, ...]:

@@ -72,7 +72,8 @@ def describe_tab(page: gr.Blocks, model: Model, shelf: Shelf) -> None:
 
     def choose(request: gr.Request, faces: Faces, index: int = 0) -> tuple[object, ...]:
         code, details = faces.codes[index], faces.details[index]
-        levels = [model.ages.get(details.get("age"), 10), *(details[a] for a in model.attributes)]
+        years = model.ages.get(str(details.get("age")), 10)
+        levels = [years, *(int(details[name] or 0) for name in model.attributes)]
         return code, adjusted(request, code, *levels), *levels
 
     def pick(request: gr.Request, event: gr.SelectData, faces: Faces) -> tuple[object, ...]:

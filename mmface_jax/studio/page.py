@@ -1,6 +1,7 @@
 """The page's frame."""
 
 from pathlib import Path
+from typing import cast
 
 import gradio as gr
 
@@ -30,4 +31,4 @@ def build(model: Model, folder: Path) -> gr.Blocks:
         with gr.Tab("Age and edit"):
             photos_tab(model, shelf)
         page.unload(shelf.clear)
-    return page
+    return cast(gr.Blocks, page)

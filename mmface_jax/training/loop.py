@@ -6,6 +6,7 @@ import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import cast
 
 import jax
 import numpy as np
@@ -110,7 +111,10 @@ class Trainer:
         for networks in reversed(self.job.start):
             arrays = starting_arrays(method, networks) | arrays
         state = grow(method, self.config.seed, arrays) if self.run else abstract_state(method)
-        return jax.device_put(hosts.broadcast(state), self.devices.replicated, may_alias=False)
+        return cast(
+            TrainState,
+            jax.device_put(hosts.broadcast(state), self.devices.replicated, may_alias=False),
+        )
 
     def _train_stage(self, programs: StagePrograms, state: TrainState) -> TrainState:
         stage, config = programs.stage, self.config

@@ -76,7 +76,7 @@ class StagePrograms:
             return self._devices.spread(self._sampler(steps.start, self.stage.resolution, rows))
         batches = [self._sampler.choose(step, rows) for step in steps]
         batches += batches[-1:] * (self.capacity - len(steps))
-        return self._devices.spread(jax.tree.map(lambda *x: np.stack(x, 1), *batches))
+        return cast(Batch, self._devices.spread(jax.tree.map(lambda *x: np.stack(x, 1), *batches)))
 
     def __call__(self, state: TrainState, batch: Batch, steps: range) -> tuple[TrainState, Metrics]:
         """Consumes the state. Each metric has a value for each step, and then padding."""

@@ -33,7 +33,7 @@ def _dense(x: jax.Array, features: int, bias: bool = True) -> jax.Array:
 
 def _instance_norm(x: jax.Array, affine: bool = True) -> jax.Array:
     norm = nn.LayerNorm(1e-5, x.dtype, use_bias=affine, use_scale=affine, reduction_axes=(1, 2))
-    return norm(x)
+    return jnp.asarray(norm(x))
 
 
 def _select(heads: jax.Array, domains: jax.Array) -> jax.Array:
@@ -61,7 +61,7 @@ def _block(x: jax.Array, features: int, norm: Norm = lambda x: x, resize: int = 
         y = _Conv(x.shape[-1])(y)
     if resize < 0:
         y, skip = downsample(y), downsample(skip)
-    return (skip + _Conv(features)(leaky_relu(norm(y)))) * 0.5**0.5
+    return jnp.asarray((skip + _Conv(features)(leaky_relu(norm(y)))) * 0.5**0.5)
 
 
 class Translator(nn.Module):

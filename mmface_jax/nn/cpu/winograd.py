@@ -53,7 +53,7 @@ class _Transform:
 
     @property
     def overlaps(self) -> bool:
-        return self.matrix.shape[1] > self.step
+        return bool(self.matrix.shape[1] > self.step)
 
 
 # The transforms of the input, the kernel and the output, without and with an upsample first.
@@ -94,7 +94,7 @@ def _mix(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array
     """Σⱼ matrix[i, j] · parts[j], with i as a new axis."""
     columns = matrix.T.astype(np.float32).reshape(*matrix.T.shape, *[1] * (parts[0].ndim - axis))
     terms = [jnp.expand_dims(x, axis) * column for x, column in zip(parts, columns, strict=True)]
-    return jax.lax.optimization_barrier(sum(terms[1:], terms[0]))
+    return jnp.asarray(jax.lax.optimization_barrier(sum(terms[1:], terms[0])))
 
 
 def _shifted(x: jax.Array, axis: int, by: int) -> jax.Array:
