@@ -7,14 +7,15 @@ import jax
 import numpy as np
 
 from mmface_jax.methods.att2mface import Att2MFace
+from mmface_jax.nn import runtime
 from mmface_jax.runs.schedule import Stage
 from mmface_jax.training.devices import Devices
-from mmface_jax.training.step import compile_step, train_step
-from tests.builders import random_batch, random_state, small_domain, tiny_config
+from mmface_jax.training.step import train_step
+from tests.builders import parsed, random_batch, random_state, small_domain, tiny_config
 
 jax.config.update("jax_num_cpu_devices", 4)
 config = tiny_config("", "base", minibatch_deviation=True)
-method, stage = Att2MFace(config, small_domain(), 8), Stage(8, 0, 9, 2.0)
+method, stage = Att2MFace(parsed(config), small_domain(), 8), Stage(8, 0, 9, 2.0)
 state, batch = random_state(method), random_batch(small_domain(), 8, count=16)
 
 
@@ -24,13 +25,15 @@ def change(after):
 
 
 def on_mesh(count):
-    step = compile_step(method, stage, 0.9, Devices(16, jax.devices()[:count]))
-    return change(step(state, batch, 0)[0])
+    devices = Devices(16, jax.devices()[:count])
+    return change(runtime.jit(step)(devices.replicate(state), devices.spread(batch))[0])
 
 
-step = functools.partial(train_step, method, 0.9, stage, due=frozenset([1]), axis_name="batch")
+step = functools.partial(train_step, method, 0.9, stage, due=frozenset([1]))
 shares = jax.tree.map(lambda x: x.reshape(4, -1, *x.shape[1:]), batch)
-mapped, _ = jax.pmap(step, "batch", in_axes=(None, 0))(state, shares)
+mapped, _ = jax.pmap(functools.partial(step, axis_name="batch"), "batch", in_axes=(None, 0))(
+    state, shares
+)
 one = on_mesh(1)
 others = {"mesh": on_mesh(4), "pmap": change(jax.tree.map(lambda x: np.asarray(x)[3], mapped))}
 print(

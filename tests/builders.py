@@ -1,5 +1,7 @@
 """Small data sets and configs for tests."""
 
+import sys
+
 import numpy as np
 from PIL import Image
 
@@ -43,7 +45,15 @@ def tiny_config(data, base="custom", **changes):
     """Two stages of eight steps. Steps 8 to 14 fade in."""
     config = mmface_jax.load_config(base)
     config.update_from_flattened_dict({**TINY, "data.path": str(data), **changes})
+    if config.method not in ("att2mface", "styled"):
+        config.penalty_every = mmface_jax.load_config(base).penalty_every
     return config
+
+
+def parsed(config):
+    from mmface_jax.methods.registry import parse_config
+
+    return parse_config(config.to_dict())
 
 
 def tiny_styled(data, **changes):
@@ -104,3 +114,22 @@ def assert_same_ending(folder, reference):
     ]
     assert logs[0] == logs[1]
     assert [record["step"] for record in logs[0]] == list(range(1, 17))
+
+
+def score_by_pixels(patch):
+    """Stands in for Inception, so that scoring is quick and needs no download."""
+    from mmface_jax.evaluation.features import InceptionChoice
+
+    def features(images):
+        print("scored", len(images), file=sys.stderr, flush=True)
+        return images[:, :2, :2, 0].reshape(len(images), -1).astype(np.float32)
+
+    patch(InceptionChoice, "extractor", lambda _: features)
+    patch(InceptionChoice, "digest", b"pixels")
+
+
+SCORED = {"score.metric": "fid_75px", "score.every": 3, "score.samples": 10}
+
+
+def soak_config(data):
+    return tiny_config(data, steps=120, learning_rate=0.02, **SCORED)

@@ -15,9 +15,9 @@ def strike():
     os.kill(os.getpid(), getattr(signal, name))
 
 
-def add(self, step, terms, original=Meter.add):
-    original(self, step, terms)
-    if (moment, number) == ("step", str(step)):
+def add(self, steps, metrics, original=Meter.add):
+    original(self, steps, metrics)
+    if (moment, number) == ("step", str(steps.stop)):
         strike()
 
 
@@ -27,6 +27,8 @@ def on_event(event, arguments):
         strike()
 
 
+# A shell starts its background jobs with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 Meter.add = add
 sys.addaudithook(on_event)
 mmface_jax.train(tiny_config(data), workdir)

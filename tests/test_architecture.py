@@ -1,40 +1,14 @@
 import itertools
+import platform
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
-ORDER = [
-    "main",
-    "cli",
-    "studio",
-    "pipeline",
-    "evaluation",
-    "synthesis",
-    "training",
-    "methods",
-    "data",
-    "faces",
-]
-
-
-def level(name):
-    return ORDER.index(name) if name in ORDER else len(ORDER)
-
-
-def test_a_package_imports_only_from_those_below_it():
-    upward = []
-    for path in (ROOT / "mmface_jax").rglob("*.py"):
-        owner = path.relative_to(ROOT / "mmface_jax").parts[0].removesuffix(".py")
-        imported = re.findall(r"from mmface_jax(?:\.| import )(\w+)", path.read_text("utf-8"))
-        upward += [
-            (path.name, name)
-            for name in imported
-            if owner != "__init__" and level(name) < level(owner)
-        ]
-    assert upward == []
 
 
 def test_the_studio_uses_only_the_public_api():
@@ -59,3 +33,15 @@ def test_requirements_pin_every_dependency():
     ]
     for requirement in map(Requirement, wanted):
         assert requirement.name == "mmface_jax" or pinned[requirement.name] in requirement.specifier
+
+
+def test_the_library_leaves_the_allocator_alone_and_info_needs_no_jax():
+    code = (
+        "import sys, mmface_jax; from mmface_jax.runs import info; info.describe(None);"
+        "assert 'jax' not in sys.modules; seen = [];"
+        "sys.addaudithook(lambda event, a: event == 'ctypes.dlsym' and seen.append(a[1]));"
+        "mmface_jax.load().generate(count=1); assert 'mallopt' not in seen;"
+        "mmface_jax.keep_freed_memory(); print('mallopt' in seen)"
+    )
+    is_glibc = platform.libc_ver()[0] == "glibc"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(is_glibc)

@@ -9,12 +9,13 @@ import pytest
 import mmface_jax
 from mmface_jax.data.conditions import Schema
 from mmface_jax.data.domain import Domain, Modality
+from mmface_jax.data.store import Dataset
 from mmface_jax.methods.att2mface import Att2MFace
 from mmface_jax.methods.noise import draw
 from mmface_jax.runs.schedule import Stage
-from mmface_jax.training.state import flatten, grow, outline
+from mmface_jax.training.state import abstract_state, flatten, grow
 from mmface_jax.training.step import gradients, train_step
-from tests.builders import random_batch, random_state, small_domain, tiny_config
+from tests.builders import parsed, random_batch, random_state, small_domain, tiny_config
 
 DOMAIN = small_domain()
 
@@ -40,8 +41,8 @@ def output_shapes(network, variables, *inputs):
 
 
 def test_every_layer_has_the_shape_in_table_1():
-    method = Att2MFace(mmface_jax.load_config("celeba_hq"), PAPER, 256)
-    networks = outline(method).networks
+    method = Att2MFace(parsed(mmface_jax.load_config("celeba_hq")), PAPER, 256)
+    networks = abstract_state(method).networks
     generator = output_shapes(
         method.generator, networks["generator"], jnp.zeros((1, 512)), jnp.zeros((1, 5))
     )
@@ -51,7 +52,7 @@ def test_every_layer_has_the_shape_in_table_1():
         **{f"stretch_out_{s}_{m}": (1, s, s, 3) for s in (128, 256) for m in PAPER.names},
     }
     critic = output_shapes(
-        method.critic, networks["critic"], [jnp.zeros((1, 256, 256, 3))] * 2, None
+        method.discriminator, networks["critic"], [jnp.zeros((1, 256, 256, 3))] * 2, None
     )
     assert critic == {
         **{f"stretch_in_{s}_{m}": (1, s, s, STRETCH[s]) for s in (128, 256) for m in PAPER.names},
@@ -65,7 +66,9 @@ def test_every_layer_has_the_shape_in_table_1():
 
 @pytest.mark.parametrize("size", STRETCH)
 def test_every_stage_has_the_stretch_modules_in_table_1(size):
-    networks = outline(Att2MFace(mmface_jax.load_config("base"), PAPER, size)).networks
+    networks = abstract_state(
+        Att2MFace(parsed(mmface_jax.load_config("base")), PAPER, size)
+    ).networks
     out = networks["generator"]["params"][f"stretch_out_{size}_sketch"]["kernel"]
     into = networks["critic"]["params"][f"stretch_in_{size}_sketch"]["kernel"]
     assert (out.shape, into.shape) == ((STRETCH[size], 3), (3, STRETCH[size]))
@@ -76,7 +79,7 @@ def test_losses_and_gradients_match_an_independent_implementation():
 
     from tests.reference_att2mface import objectives
 
-    method = Att2MFace(tiny_config("", "base", width=0.04), DOMAIN, 16)
+    method = Att2MFace(parsed(tiny_config("", "base", width=0.04, standardise=False)), DOMAIN, 16)
     networks, batch, alpha = random_state(method).networks, random_batch(DOMAIN, 16), 0.375
 
     def tensor(array):
@@ -96,9 +99,10 @@ def test_losses_and_gradients_match_an_independent_implementation():
     )
     for update in method.updates:
         compute = jax.jit(functools.partial(gradients, update.network, update.losses))
-        grads, outcome = compute(networks, batch, alpha)
-        loss = expected[update.network]
-        assert float(outcome.value) == pytest.approx(loss.item(), rel=1e-5)
+        grads, (terms, _) = compute(networks, batch, alpha)
+        loss, weights = expected[update.network], {"penalty": 10, "drift": 1e-3}
+        value = sum(weights.get(name, 1) * float(term) for name, term in terms.items())
+        assert value == pytest.approx(loss.item(), rel=1e-5)
         theirs = torch.autograd.grad(
             loss, jax.tree.leaves(params[update.network]), retain_graph=True
         )
@@ -107,7 +111,7 @@ def test_losses_and_gradients_match_an_independent_implementation():
 
 
 def test_the_optimiser_is_adam():
-    ours = Att2MFace(tiny_config("", "base"), DOMAIN, 4).updates[0].optimiser
+    ours = Att2MFace(parsed(tiny_config("", "base")), DOMAIN, 4).updates[0].optimiser
     adam, weights = optax.adam(1e-3, b1=0.0, b2=0.99), jnp.zeros(5)
     our_state, adam_state = ours.init(weights), adam.init(weights)
     for gradient in np.random.default_rng(0).standard_normal((4, 5), np.float32):
@@ -118,7 +122,7 @@ def test_the_optimiser_is_adam():
 
 @pytest.mark.parametrize("changes", [{}, {"learned_fade": True, "generator_norm": "batch"}])
 def test_growth_at_alpha_zero_changes_nothing_but_the_size(changes):
-    small, large = (Att2MFace(tiny_config("", **changes), DOMAIN, size) for size in (4, 8))
+    small, large = (Att2MFace(parsed(tiny_config("", **changes)), DOMAIN, size) for size in (4, 8))
     before = random_state(small)
     after = grow(large, 0, flatten(before))
     rng = np.random.default_rng(0)
@@ -127,16 +131,19 @@ def test_growth_at_alpha_zero_changes_nothing_but_the_size(changes):
     new = jax.jit(large.generator.apply)(after.networks["generator"], *inputs, 0.0)
     for was, now in zip(old, new, strict=True):
         np.testing.assert_allclose(now, np.repeat(np.repeat(was, 2, 1), 2, 2), atol=1e-5)
-    judged = jax.jit(small.critic.apply)(before.networks["critic"], old, None)
-    judged_now = jax.jit(large.critic.apply)(after.networks["critic"], new, None, 0.0)
+    judged = jax.jit(small.discriminator.apply)(before.networks["critic"], old, None)
+    judged_now = jax.jit(large.discriminator.apply)(after.networks["critic"], new, None, 0.0)
     np.testing.assert_allclose(judged_now[1], judged[1], atol=1e-4)
-    counts = {name: int(state[0].count) for name, state in after.optimisers["critic"].items()}
+    counts = {
+        name: int(optax.tree.get(state, "count"))
+        for name, state in after.optimisers["critic"].items()
+    }
     assert (counts["conv_4"], counts["conv_8a"]) == (1, 0)
 
 
 def test_options_and_bfloat16_train_every_float32_weight():
     options = {"generator_norm": "batch", "critic_norm": "instance", "learned_fade": True}
-    method = Att2MFace(tiny_config("", "base", **options), DOMAIN, 8, "bfloat16")
+    method = Att2MFace(parsed(tiny_config("", "base", **options)), DOMAIN, 8, "bfloat16")
     before = random_state(method)
     step = jax.jit(functools.partial(train_step, method, 0.9, Stage(8, 0, 9), due=frozenset([1])))
     after, terms = step(before, random_batch(DOMAIN, 8))
@@ -144,5 +151,32 @@ def test_options_and_bfloat16_train_every_float32_weight():
     old, new = flatten(before), flatten(after)
     assert all(new[name].dtype == old[name].dtype for name in old)
     assert "networks.generator.params.alpha_8" in old
-    unmoved = [k for k in old if k.startswith("networks") and np.array_equal(old[k], new[k])]
+    unmoved = [
+        k
+        for k in old
+        if k.startswith("networks") and ".params." in k and np.array_equal(old[k], new[k])
+    ]
     assert set(unmoved) <= {"networks.critic.params.authenticate.bias"}  # It cancels in WGAN.
+
+
+@pytest.mark.parametrize(("inputs", "scale"), [(8, 6), (32, 12), (512, 400 / 4608**0.5)])
+def test_a_kernel_steps_as_at_hes_scale_unless_it_is_very_wide(inputs, scale):
+    for equalised in (False, True):
+        method = Att2MFace(parsed(tiny_config("", "base", equalised_rate=equalised)), DOMAIN, 4)
+        adam, layer = method.updates[0].optimiser, {"kernel": np.ones((3, 3, inputs, 2))}
+        change = adam.update(layer, adam.init(layer))[0]["kernel"]
+        np.testing.assert_allclose(change, -1e-3 * (1 if equalised else scale), rtol=1e-4)
+
+
+def test_an_untrained_sketch_is_the_photo_in_grey():
+    method = Att2MFace(parsed(tiny_config("", "base", width=0.1)), DOMAIN, 8)
+    inputs = np.random.default_rng(0).standard_normal((2, 4, 8), np.float32)
+    photos, sketches = jax.jit(method.generator.apply)(grow(method, 0, {}).ema, *inputs, 0.5)
+    np.testing.assert_allclose(sketches[..., 0], photos.sum(-1) / 3**0.5, atol=1e-4)
+
+
+def test_each_modality_is_standardised_by_its_own_training_images(finished):
+    data, model = Dataset(finished / "data"), mmface_jax.load(finished)
+    reals = tuple(part.images(8) / 127.5 - 1 for part in data.train)
+    for images in model.method.standardised({"generator": model.variables}, reals):
+        assert (images.mean(), images.std()) == pytest.approx((0, 0.5), abs=1e-3)

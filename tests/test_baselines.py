@@ -11,11 +11,11 @@ import pytest
 import mmface_jax
 from mmface_jax import UserError
 from mmface_jax.data.domain import Modality
-from mmface_jax.methods import METHODS
 from mmface_jax.methods.gan import real_images
+from mmface_jax.methods.registry import METHODS
 from mmface_jax.runs.run import Run
-from mmface_jax.training.state import outline
-from tests.builders import TINY, random_batch, random_state, small_domain, tiny_config
+from mmface_jax.training.state import abstract_state
+from tests.builders import TINY, parsed, random_batch, random_state, small_domain, tiny_config
 
 THREE = dataclasses.replace(
     small_domain(), modalities=(*small_domain().modalities, Modality("thermal", 3))
@@ -23,8 +23,9 @@ THREE = dataclasses.replace(
 
 
 def build(name, size=16):
-    config = tiny_config("", name, method=name, translator_width=0.01, start_resolution=size)
-    method = METHODS[name](config, THREE, size)
+    config = tiny_config("", name, method=name, start_resolution=size, resolution=size)
+    config.update(translator_width=0.01, standardise=False)
+    method = METHODS[name](parsed(config), THREE, size)
     networks = jax.tree.map(lambda x: x / 4, random_state(method).networks)
     return method, networks, random_batch(THREE, size)
 
@@ -43,7 +44,7 @@ def test_cogan_ties_all_but_the_outermost_layers():
     def run(networks):
         images = method.fakes(networks, batch, 1.0)[0]
         terms = method.generator_loss(networks, batch, 1.0).terms
-        return images, method.judge(networks, images, batch).scores, terms
+        return images, method.discriminate(networks, images, batch).scores, terms
 
     images, scores, terms = run(networks)
     np.testing.assert_array_equal(images[0], images[2])
@@ -65,10 +66,10 @@ def test_regcgan_pays_least_squares_and_both_pair_penalties():
     @jax.jit
     def run(networks):
         sides = real_images(batch), method.fakes(networks, batch, 1.0)[0]
-        losses = method.critic_loss, method.generator_loss
-        judged = [method.judge(networks, images, batch) for images in sides]
+        losses = method.discriminator_loss, method.generator_loss
+        judged = [method.discriminate(networks, images, batch) for images in sides]
         return (
-            method.first_layer(networks, batch),
+            method.first_activations(networks, batch),
             *judged,
             *(loss(networks, batch, 1.0) for loss in losses),
         )
@@ -76,14 +77,16 @@ def test_regcgan_pays_least_squares_and_both_pair_penalties():
     first_layer, real, fake, critic, generator = jax.device_get(run(networks))
     adversarial = (np.square(real.scores - 1).mean() + np.square(fake.scores + 1).mean()) / 2
     last = half_squares(fake.features)
-    assert critic.value == pytest.approx(adversarial + critic.terms["labels"] + 0.004 * last, 1e-4)
+    assert critic.value == pytest.approx(
+        adversarial + critic.terms["labels"].value + 0.004 * last, 1e-4
+    )
     first = half_squares(first_layer)
-    rest = np.square(fake.scores).mean() / 2 + generator.terms["labels"]
+    rest = np.square(fake.scores).mean() / 2 + generator.terms["labels"].value
     assert generator.value == pytest.approx(rest + 0.1 * first, 1e-4)
     assert min(first, last) > 0.1
     # The same z runs under every label, so without the labels' weights the pairs are equal.
     label_weights[:] = 0
-    assert run(networks)[-1].terms["first_pair"] == pytest.approx(0, abs=1e-6)
+    assert run(networks)[-1].terms["first_pair"].value == pytest.approx(0, abs=1e-6)
     assert not any("visible" in name for net in networks.values() for name in net["params"])
 
 
@@ -102,20 +105,20 @@ def test_stargans_style_cycle_and_diversity_terms(guide):
             "cycle": method.translate(networks, fake, own, origins) - x,
             "diversity": method.translate(networks, x, other, targets) - fake,
         }
-        outcome = method.generator_loss(guide, networks, batch, 1.0)
+        outcome = method.guided_generator_loss(guide, networks, batch, 1.0)
         return outcome, {name: jnp.abs(gap).mean() for name, gap in gaps.items()}
 
     for steps, weight in ((0.0, 1.0), (12.0, 0.25), (99.0, 0.0)):
         outcome, terms = jax.device_get(run(networks, steps))
-        rest = outcome.terms[f"{guide}_adversarial"] + terms["style"] + terms["cycle"]
+        rest = outcome.terms[f"{guide}_adversarial"].value + terms["style"] + terms["cycle"]
         assert outcome.value == pytest.approx(rest - weight * terms["diversity"], 1e-5)
         assert min(terms.values()) > 1e-3
 
 
 @pytest.mark.parametrize("name", ["cogan", "regcgan", "stargan"])
 def test_any_modalities_up_to_256_px(name):
-    method = METHODS[name](mmface_jax.load_config(name), THREE, 256)
-    variables = outline(method).networks["generator"]
+    method = METHODS[name](parsed(mmface_jax.load_config(name)), THREE, 256)
+    variables = abstract_state(method).networks["generator"]
     images = jax.eval_shape(method.generator.apply, variables, *method.blank_inputs())
     assert [image.shape[1:] for image in images] == [(256, 256, 3), (256, 256, 1), (256, 256, 3)]
 

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 import mmface_jax
-from mmface_jax.pipeline.config import CONFIGS
-from mmface_jax.pipeline.validation import validate
-from tests.builders import TINY
+from mmface_jax.config import parse
+from mmface_jax.config.files import CONFIGS, PRESETS
+from mmface_jax.methods.registry import METHODS
+from tests.builders import TINY, parsed
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_nothing_is_overwritten_without_force(mmface, tmp_path):
     assert mmface("generate", "--out", tmp_path, "--force")[0] == 0
 
 
-def test_force_leaves_no_stale_faces_and_flags_are_read_as_meant(mmface, tmp_path, monkeypatch):
+def test_force_removes_no_face_and_flags_are_read_as_meant(mmface, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert mmface("generate", "--out=~/out")[0] == 0
     wishes = "--attributes=Male", "--attributes=Beard"
@@ -87,13 +88,20 @@ def test_force_leaves_no_stale_faces_and_flags_are_read_as_meant(mmface, tmp_pat
         mmface("generate", *wishes, "--count=2", "--out=~/out", "--force", "--json")[1]
     )
     assert [(face["Male"], face["Beard"]) for face in faces["faces"]] == [(1, 1)] * 2
-    assert len(list(tmp_path.glob("out/0*.png"))) == 4
+    assert len(list(tmp_path.glob("out/0*.png"))) == 16
+    rows = list(csv.DictReader((tmp_path / "out/faces.csv").read_text().splitlines()))
+    assert [row["seed"] for row in rows] == list("01234567")
+    assert [row["Beard"] for row in rows[:2]] == ["1", "1"]
 
 
 def test_a_mistake_in_a_config_file_names_its_line(tmp_path):
-    lines = "import mmface_jax", "def get_config():", "    mmface_jax.load_config('demo').stpes = 5"
+    lines = (
+        "import mmface_jax",
+        "def get_config():",
+        "    mmface_jax.load_config('demo').steps = 0.5",
+    )
     (tmp_path / "mine.py").write_text("\n".join(lines))
-    with pytest.raises(mmface_jax.UserError, match=r"line 3.*stpes"):
+    with pytest.raises(mmface_jax.UserError, match=r"line 3.*steps"):
         mmface_jax.load_config(tmp_path / "mine.py")
 
 
@@ -160,8 +168,14 @@ def test_the_demo_needs_no_data_and_no_download(mmface, tmp_path, monkeypatch):
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.py")), ids=lambda path: path.stem)
 def test_every_config_is_valid(path):
     config = mmface_jax.load_config(path.stem)
-    validate(config.to_dict())
-    assert config.name == path.stem
+    assert parsed(config).name == config.preset == path.stem
+    assert path.stem in PRESETS
+
+
+def test_the_base_config_lists_every_key_of_every_method():
+    declared = {key for m in [*METHODS.values()][:6] for key in parse.keys_of(m.config_type())}
+    listed = {*parse.flat(mmface_jax.load_config("base").to_dict())}
+    assert (listed - declared, declared - listed) == ({"preset"}, {"method_source"})
 
 
 @pytest.mark.parametrize(
@@ -186,6 +200,12 @@ def test_every_config_is_valid(path):
         ("train --config=demo --config.steps=1", "stages needs one"),
         ("train --config=demo --config.resolution=100", "one of 4, 8"),
         ("train --config=demo --extend 5", "no run"),
+        ("train --config=demo --config.width=nan", "finite"),
+        ("train --config=demo --config.loss=hinge", "one of wgan"),
+        ("train --config=demo --config.method=mine", "register_method"),
+        ("train --config=demo --workdir=a/b/c --config.batch_size=0", "more than 0"),
+        ("evaluate --data absent --metrics consistency --out a/b", "does not exist"),
+        ("age absent.jpg --to 30-60 --out a/b", "spans several"),
         ("evaluate", "--data"),
         ("evaluate --data . --metrics beauty", "Choose from"),
         ("evaluate --data . --inception absent.pth", "pt_inception-2015"),

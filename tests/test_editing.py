@@ -1,8 +1,10 @@
 """Aging, editing and varying faces with the bundled model."""
 
 import csv
+import gc
 import json
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -11,6 +13,7 @@ import mmface_jax
 from experiments.judges import Dlib, apart
 from mmface_jax import UserError
 from mmface_jax.data.sketch import sketch
+from mmface_jax.data.store import resize
 from mmface_jax.faces.align import TEMPLATE
 from mmface_jax.faces.detect import YUNET
 from mmface_jax.faces.recognise import SFACE
@@ -26,8 +29,16 @@ def model(need):
 
 
 @pytest.fixture(scope="module")
-def london(faces):
-    return [np.array(Image.open(faces / f"london/00{i}_neutral.jpg")) for i in (1, 4)]
+def photos():
+    """Two generated people in their twenties, each in the middle of a grainy 450 px picture."""
+    model, rng, result = mmface_jax.load(), np.random.default_rng(0), []
+    for seed, sex in enumerate(("no Male", "Male")):
+        face = model.generate(f"{sex},no Eyeglasses,no Beard,no Smiling", 24, 1, seed)["visible"][0]
+        large = np.pad(
+            resize(face, 190) * 1.0, ((130, 130), (130, 130), (0, 0)), "linear_ramp", end_values=200
+        )
+        result.append((large + rng.normal(0, 2, large.shape)).clip(0, 255).astype(np.uint8))
+    return result
 
 
 def framed(image):
@@ -38,16 +49,20 @@ def table(folder):
     return list(csv.DictReader((folder / "results.csv").read_text().splitlines()))
 
 
-def test_aging_keeps_the_person_the_colour_the_detail_and_all_around(model, london):
-    photo = london[0]
+@pytest.mark.parametrize("kind", ["generated", "real"])
+def test_aging_keeps_the_person_the_colour_the_detail_and_all_around(model, photos, kind, request):
+    if kind == "real":
+        london = request.getfixturevalue("faces") / "london"
+        photos = [np.array(Image.open(london / f"00{i}_neutral.jpg")) for i in (1, 4)]
+    photo = photos[0]
     aged = model.age(photo, current_age=24)
     assert list(aged) == list(model.ages)
     np.testing.assert_array_equal(aged["19-29"], photo)
     changes = [np.abs(aged[group].astype(int) - photo) for group in ("30-39", "40-49", "60+")]
     assert changes[0].mean() < changes[1].mean() < changes[2].mean()
     rows, columns = np.nonzero(changes[2].any(-1))
-    assert (np.ptp(rows), np.ptp(columns)) < (260, 260)
-    young, old, stranger = (framed(image) for image in (photo, aged["60+"], london[1]))
+    assert max(np.ptp(rows), np.ptp(columns)) < 260
+    young, old, stranger = (framed(image) for image in (photo, aged["60+"], photos[1]))
     assert np.abs((old * 1.0 - young)[32:96, 32:96].mean((0, 1))).max() < 5
     grain = [
         np.abs(np.diff(x[rows.min() : rows.max()] * 1.0, 2, axis=1)).mean()
@@ -58,8 +73,8 @@ def test_aging_keeps_the_person_the_colour_the_detail_and_all_around(model, lond
     assert apart(own, others[0]) < 0.55 < apart(own, others[1])
 
 
-def test_each_of_the_papers_searches_improves_its_own_objective(model, london):
-    face = Portrait.find(london[0], TEMPLATE, None).crop(model.resolution)
+def test_each_of_the_papers_searches_improves_its_own_objective(model, photos):
+    face = Portrait.find(photos[0], TEMPLATE, None).crop(model.resolution)
     errors, similarities = {}, {}
     for method in ("encoder", "pixel", "identity", "tuned"):
         aged = model.age(face, 25, current_age=25, aligned=True, method=method)
@@ -69,11 +84,11 @@ def test_each_of_the_papers_searches_improves_its_own_objective(model, london):
     assert similarities["identity"] > max(similarities["encoder"], similarities["pixel"])
 
 
-def test_a_batch_goes_on_past_bad_files_and_leaks_no_location(mmface, model, london, tmp_path):
+def test_a_batch_goes_on_past_bad_files_and_leaks_no_location(mmface, model, photos, tmp_path):
     exif = Image.Exif()
     exif[0x0112], exif[0x8825] = 6, {1: "N", 2: (51.0, 30.0, 0.0)}
-    save(tmp_path / "in/=me.jpg", np.rot90(london[0]), exif=exif)
-    save(tmp_path / "in/more/=me.png", london[1][..., 1])
+    save(tmp_path / "in/=me.jpg", np.rot90(photos[0]), exif=exif)
+    save(tmp_path / "in/more/=me.png", photos[1][..., 1])
     save(tmp_path / "in/wall.jpg", shade(90, (200, 200)))
     (tmp_path / "in/cut.jpg").write_bytes(b"\xff\xd8")
     out = tmp_path / "in/out"
@@ -95,24 +110,41 @@ def test_a_batch_goes_on_past_bad_files_and_leaks_no_location(mmface, model, lon
     result = Image.open(out / "=me_60+.png")
     assert (result.size, dict(result.getexif())) == ((450, 450), {})
     assert "synthetic" in result.info["Description"]
-    assert np.abs(np.array(result, int) - london[0]).mean() < 5  # Upright.
+    assert np.abs(np.array(result, int) - photos[0]).mean() < 5  # Upright.
     row = table(out)[0]
     assert (row["file"], row["source_age_is"], row["poor"]) == ("'=me_60+.png", "estimated", "0")
     assert mmface("edit", tmp_path / "in/=me.jpg", "--out", out)[0] == 0
     assert mmface(*command)[0] == 2
     assert len(json.loads(mmface(*command, "--force")[1])["results"]) == 4  # Not its own results.
-    assert len(table(out)) == 5
+    assert [bool(row["error"]) for row in table(out)] == [False] * 5 + [True] * 3
+    assert "no pictures" in table(out)[5]["error"]
+    strip = (out / "=me_strip.png").read_bytes()
+    assert mmface("age", tmp_path / "in/=me.jpg", "--to=45", "--out", out)[0] == 0
+    assert (out / "=me_strip_40-49.png").exists()
+    assert (out / "=me_strip.png").read_bytes() == strip
+
+
+def test_more_photos_trace_nothing_and_keep_nothing(model, photos, caplog):
+    def kept():
+        model.age(photos[0], 65, method="encoder")
+        gc.collect()
+        return len(jax.live_arrays())
+
+    first = kept()
+    with jax.log_compiles():
+        assert [kept() for _ in range(3)] == [first] * 3
+    assert "tracing" not in caplog.text
 
 
 @pytest.mark.parametrize("turns", [0, 2])
-def test_a_photo_that_is_upside_down_is_cut_upright(london, need, turns):
+def test_a_photo_that_is_upside_down_is_cut_upright(photos, need, turns):
     need(YUNET)
-    for photo in london:
+    for photo in photos:
         assert np.abs(framed(np.rot90(photo, turns).copy()) - framed(photo).astype(int)).mean() < 12
 
 
-def test_faces_count_from_the_left_and_only_the_chosen_one_changes(model, london):
-    pair = np.concatenate(london, axis=1)
+def test_faces_count_from_the_left_and_only_the_chosen_one_changes(model, photos):
+    pair = np.concatenate(photos, axis=1)
     assert len(mmface_jax.find_faces(pair)) == 2
     for face in (1, 2):
         changed = model.age(Image.fromarray(pair), "60+", face=face)["60+"] != pair
@@ -121,8 +153,8 @@ def test_faces_count_from_the_left_and_only_the_chosen_one_changes(model, london
         model.age(pair, face=3)
 
 
-def test_a_sketch_becomes_a_photo_of_that_person(mmface, model, london, tmp_path):
-    faces = [framed(photo) for photo in london]
+def test_a_sketch_becomes_a_photo_of_that_person(mmface, model, photos, tmp_path):
+    faces = [framed(photo) for photo in photos]
     for i, face in enumerate(faces):
         save(tmp_path / f"{i}.png", sketch(face)[..., 0])
     out = tmp_path / "out"

@@ -3,6 +3,7 @@ import html.parser
 import json
 import logging
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import jax
@@ -32,6 +33,7 @@ from mmface_jax.io import images
 from mmface_jax.nn.pretrained import read_weights
 from mmface_jax.pipeline import hooks
 from mmface_jax.runs import history
+from mmface_jax.runs.modelfile import ModelFile
 from mmface_jax.runs.run import Run
 from tests.builders import tiny_config
 
@@ -250,7 +252,9 @@ def test_fine_tuning_moves_the_backbone_and_learns(need, toy, tmp_path, monkeypa
         16,
         tmp_path / "d",
     )
-    trained, test = judge.trained_judge(data, 16, "finetuned"), data.test[0]
+    with ThreadPoolExecutor(2) as pool:  # The second evaluation waits for the first one's judge.
+        trained, _ = pool.map(lambda _: judge.trained_judge(data, 16, "finetuned"), range(2))
+    test = data.test[0]
     assert np.mean((trained(test.images(16)) > 0) == test.labels) > 0.9
     tuned = trained._weights["judge"]["params"]
     moved = [
@@ -289,11 +293,11 @@ def test_a_collapse_is_warned_about(finished, tmp_path, caplog):
 
     run = Run(shutil.copytree(finished, tmp_path / "run"))
     arrays = run.checkpoints.restore(16)
-    arrays["average.params.mlp.kernel"] = (
-        arrays["average.params.mlp.kernel"] * (np.arange(16) >= 8)[:, None]
+    arrays["ema.params.mlp.kernel"] = (
+        arrays["ema.params.mlp.kernel"] * (np.arange(16) >= 8)[:, None]
     )
     with caplog.at_level(logging.WARNING):
-        assert hooks.sample_grids(run, Dataset(finished / "data"), 1).look(arrays, None) == {
-            "variety": 0
-        }
+        model = mmface_jax.Model(ModelFile.of_state(run.values, run.domain, run.pool, arrays))
+        hook = hooks.sample_grids(run, Dataset(finished / "data"), lambda _: model, 1)
+        assert hook.call(arrays) == {"variety": 0}
     assert "collapsed" in caplog.text

@@ -14,13 +14,16 @@ import pytest
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 import mmface_jax
-from mmface_jax.methods import METHODS
+from mmface_jax.cli import commands
+from mmface_jax.data.store import Dataset
+from mmface_jax.methods.registry import METHODS
+from mmface_jax.pipeline.hooks import Scorer
 from mmface_jax.runs import history
 from mmface_jax.runs.run import Run
 from mmface_jax.runs.schedule import Stage
-from mmface_jax.training.state import outline
+from mmface_jax.training.state import abstract_state
 from mmface_jax.training.step import due_periods, train_step
-from tests.builders import TINY, random_batch, small_domain
+from tests.builders import SCORED, TINY, parsed, random_batch, score_by_pixels, small_domain
 
 ROOT = Path(__file__).parent.parent
 
@@ -94,6 +97,34 @@ def test_a_killed_host_loses_nothing_saved_and_one_process_carries_on(toy, finis
     assert_close_ending(run.folder, finished)
 
 
+def test_hosts_wait_for_slow_preparing_share_the_scoring_and_use_no_cache(
+    toy, tmp_path, monkeypatch
+):
+    """A collective's first connection times out after 30 seconds."""
+    scored = [f"--config.{key}={value}" for key, value in {**SCORED, "score.samples": 9}.items()]
+    monkeypatch.setenv("PREPARING_SECONDS", "35")
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "programs"))
+    run, sizes = Run(tmp_path / "run"), ("--config.resolution=4", "--config.steps=2")
+    for _, message, status in finish(start_hosts(*flags(toy), *scored, *sizes, f"--workdir={run}")):
+        assert status == 0, message
+        assert {line for line in message.splitlines() if "scored" in line} == {"scored 5"}
+    assert not list(tmp_path.glob("programs/*"))
+
+    score_by_pixels(monkeypatch.setattr)
+    scorer, data = Scorer(run.config.score), Dataset(run.folder / "data")
+    (alone,) = scorer.hooks(data, lambda _: mmface_jax.load(run.folder))
+    assert history.read(run.metrics)[-1]["score"] == pytest.approx(alone.call({})["score"], 0.02)
+
+
+@pytest.mark.parametrize("command", ["generate", "evaluate", "export x", "train"])
+def test_only_training_waits_for_the_rest_of_a_tpu_slice(mmface, monkeypatch, command):
+    environment = {name: value for name, value in os.environ.items() if "TPU_" not in name}
+    monkeypatch.setattr(os, "environ", environment)
+    monkeypatch.setattr(commands, command.split()[0], lambda _: commands.Result({}))
+    assert mmface(*command.split(), "--workdir=x" if command == "train" else "--out=x")[0] == 0
+    assert environment.get("TPU_PROCESS_BOUNDS") == (None if command == "train" else "1,1,1")
+
+
 def test_one_hosts_refusal_reaches_the_other(toy, tmp_path):
     arguments = *flags(toy), f"--workdir={tmp_path}/run", "--config.batch_size=5"
     for _, message, status in finish(start_hosts(*arguments)):
@@ -121,11 +152,10 @@ def test_half_a_cluster_is_refused(mmface, named):
         *((name, 256) for name in ("custom", "imdb_wiki", "cogan", "regcgan", "stargan")),
     ],
 )
-def test_the_step_lowers_for_a_tpu_slice(name, size, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+def test_the_step_lowers_for_a_tpu_slice(name, size):
     config, domain = mmface_jax.load_config(name), small_domain()
     method, mesh = (
-        METHODS[config.method](config, domain, size, "bfloat16"),
+        METHODS[config.method](parsed(config), domain, size, "bfloat16"),
         AbstractMesh((16,), "b"),
     )
 
@@ -136,7 +166,7 @@ def test_the_step_lowers_for_a_tpu_slice(name, size, monkeypatch):
         )
 
     step = functools.partial(train_step, method, 0.9, Stage(size, 0, 9, 2.0))
-    inputs = placed(outline(method)), placed(random_batch(domain, size, count=16), "b")
+    inputs = placed(abstract_state(method)), placed(random_batch(domain, size, count=16), "b")
     traced = jax.jit(step, static_argnums=2).trace(*inputs, due_periods(method, 0))
     text = traced.lower(lowering_platforms=("tpu",)).as_text()
     assert "num_partitions = 16" in text

@@ -1,4 +1,4 @@
-"""Each fast path against the plain operation, up to the second derivative."""
+"""Each fast path against the plain operation, to second order, in forward mode and under vmap."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import pytest
 from mmface_jax.nn import convolution, runtime
 from mmface_jax.nn.activation import Activate
 from mmface_jax.nn.cpu import spectral, winograd
-from mmface_jax.nn.cpu.depthwise import depthwise
+from mmface_jax.nn.cpu.convolution import suits_winograd
 from mmface_jax.nn.minibatch_stddev import minibatch_stddev
 from mmface_jax.nn.resampling import downsample, upsample
 
@@ -35,7 +35,13 @@ def assert_same_to_second_order(fast, plain, *inputs):
             return sum(jnp.square(slope).sum() for slope in slopes(*inputs))
 
         second = jax.grad(penalty, range(len(inputs)))
-        return runtime.jit(lambda *a: [function(*a), *slopes(*a), *second(*a)])(*inputs)
+
+        def every(*a):
+            forward = jax.jvp(lambda *a: (function(*a), *slopes(*a)), a, tuple(map(jnp.cos, a)))
+            mapped = jax.vmap(slopes)(*(jnp.stack([x, -x]) for x in a))
+            return [*forward[0], *forward[1], *second(*a), *mapped]
+
+        return runtime.jit(every)(*inputs)
 
     for ours, theirs in zip(derivatives(fast), derivatives(plain), strict=True):
         assert np.abs(ours - theirs).max() < 3e-4 * np.abs(theirs).max()
@@ -52,7 +58,7 @@ def assert_same_to_second_order(fast, plain, *inputs):
 )
 def test_convolution(shape, outputs, is_fast):
     x, kernel = normal(*shape), normal(3, 3, shape[-1], outputs) / (3 * shape[-1] ** 0.5)
-    assert convolution._suits_winograd(x, kernel) == is_fast
+    assert suits_winograd(x, kernel) == is_fast
     assert_same_to_second_order(convolution.convolve, plain_convolve, x, kernel)
 
 
@@ -60,14 +66,14 @@ def test_a_large_batch_is_convolved_in_shares(monkeypatch):
     monkeypatch.setattr(winograd, "_WHOLE", 1000)
     monkeypatch.setattr(winograd, "_CHUNK", 10_000)
     x, kernel = normal(6, 12, 12, 16), normal(3, 3, 16, 16) / 12
-    assert "scan" in str(jax.make_jaxpr(convolution.convolve)(x, kernel))
+    assert "scan" in str(jax.make_jaxpr(winograd.convolve)(x, kernel))
     assert_same_to_second_order(convolution.convolve, plain_convolve, x, kernel)
 
 
 @pytest.mark.parametrize(("shape", "is_fast"), [((2, 8, 8, 5), False), ((4, 6, 10, 16), True)])
 def test_upsampling_convolution(shape, is_fast):
     x, kernel = normal(*shape), normal(3, 3, shape[-1], 18) / 12
-    assert convolution._suits_winograd(x, kernel, zoom=2) == is_fast
+    assert suits_winograd(x, kernel, zoom=2) == is_fast
     assert_same_to_second_order(
         convolution.upsample_and_convolve,
         lambda x, kernel: plain_convolve(plain_upsample(x), kernel),
@@ -118,8 +124,8 @@ def test_deviation_sees_a_collapsed_group():
     ("ours", "shape", "stride", "groups"),
     [
         *((convolution.strided, (size, size, 3, 5), 2, 1) for size in (1, 3, 7)),
-        (lambda x, k: depthwise(x, k[:, :, 0], 1), (3, 3, 1, 3), 1, 3),
-        (lambda x, k: depthwise(x, k[:, :, 0], 2), (3, 3, 1, 3), 2, 3),
+        (lambda x, k: convolution.depthwise(x, k, 1), (3, 3, 1, 3), 1, 3),
+        (lambda x, k: convolution.depthwise(x, k, 2), (3, 3, 1, 3), 2, 3),
     ],
 )
 def test_strided_and_depthwise_convolutions_and_their_gradients(ours, shape, stride, groups):
@@ -140,3 +146,13 @@ def test_strided_and_depthwise_convolutions_and_their_gradients(ours, shape, str
 
     for got, expected in zip(both(ours), both(plain), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+def test_only_a_cpu_gets_winograd_and_float32_stays_float32(platform):
+    x, kernel = normal(4, 16, 16, 16), normal(3, 3, 16, 16)
+    slopes = runtime.jit(jax.grad(lambda *a: jnp.square(convolution.convolve(*a)).sum(), (0, 1)))
+    lines = slopes.trace(x, kernel).lower(lowering_platforms=(platform,)).as_text().splitlines()
+    convolutions = [line for line in lines if "stablehlo.convolution" in line]
+    assert len(convolutions) == (0 if platform == "cpu" else 3)
+    assert all("HIGHEST" in line for line in convolutions)

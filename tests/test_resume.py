@@ -11,6 +11,7 @@ import mmface_jax
 from mmface_jax import Diverged, UserError
 from mmface_jax.runs import history
 from mmface_jax.runs.run import Run
+from mmface_jax.runs.workdir import claimed
 from tests.builders import assert_same_ending, save, shade, tiny_config
 
 
@@ -64,7 +65,7 @@ def test_a_branch_may_change_the_recipe_but_not_the_networks(finished, tmp_path)
             workdir=tmp_path / name, start_from=f"{finished}@14", overrides=overrides
         )
 
-    kernel = branch("other", seed="1").average["params"]["mlp"]["kernel"]
+    kernel = branch("other", seed="1").ema["params"]["mlp"]["kernel"]
     assert not np.array_equal(kernel, mmface_jax.load(finished).file.arrays["params.mlp.kernel"])
     with pytest.raises(UserError, match=r"width was 0\.01 and is now 0\.5"):
         branch("wider", width="0.5")
@@ -118,7 +119,7 @@ def test_a_branch_keeps_its_own_data_and_never_borrows_labels(copied, toy, tmp_p
         workdir=copied, overrides={"data.path": str(source), "data.labels": str(table)}
     )
     mmface_jax.train(workdir=tmp_path / "a", start_from=copied, overrides={"data.path": str(toy)})
-    assert Run(tmp_path / "a").config["data"]["labels"] == ""
+    assert Run(tmp_path / "a").config.data.labels == ""
     table.unlink()
     mmface_jax.train(workdir=tmp_path / "b", start_from=copied)
     shutil.rmtree(copied)
@@ -126,13 +127,13 @@ def test_a_branch_keeps_its_own_data_and_never_borrows_labels(copied, toy, tmp_p
 
 
 def test_a_damaged_checkpoint_is_named(copied):
-    (copied / "checkpoints/16/_METADATA").write_text("{")
-    with pytest.raises(UserError, match="16 cannot be read"):
+    (copied / "checkpoints/16/default/_METADATA").write_text("{")
+    with pytest.raises(UserError, match="16 is damaged"):
         mmface_jax.load(copied)
 
 
 def test_a_second_live_trainer_is_refused(copied):
-    with Run(copied).exclusive(), pytest.raises(UserError, match="Another process"):
+    with claimed(copied), pytest.raises(UserError, match="Another process"):
         mmface_jax.train(workdir=copied)
 
 

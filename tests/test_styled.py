@@ -14,8 +14,9 @@ from mmface_jax.config.data import Options
 from mmface_jax.data.conditions import AGE, Schema
 from mmface_jax.data.prepare import prepare
 from mmface_jax.data.sampler import Sampler
-from mmface_jax.methods import AgeCGan, Styled
-from mmface_jax.methods.styled import feature_critic
+from mmface_jax.methods.age_cgan import AgeCGan
+from mmface_jax.methods.registry import parse_config
+from mmface_jax.methods.styled import Styled, ada, projected
 from mmface_jax.nn import augment
 from mmface_jax.nn.pretrained import read_weights
 from mmface_jax.pipeline import encoding
@@ -24,6 +25,7 @@ from mmface_jax.runs.run import Run
 from mmface_jax.training.state import flatten, grow
 from mmface_jax.training.step import train_step
 from tests.builders import (
+    parsed,
     random_batch,
     random_state,
     save,
@@ -37,20 +39,22 @@ DOMAIN = small_domain()
 
 
 def test_growth_at_alpha_zero_changes_nothing_but_the_size():
-    small, large = (Styled(tiny_styled(""), DOMAIN, size) for size in (8, 16))
+    small, large = (Styled(parsed(tiny_styled("")), DOMAIN, size) for size in (8, 16))
     before = random_state(small)
     after = grow(large, 0, flatten(before))
     inputs = np.random.default_rng(0).standard_normal((2, 4, 8), np.float32)
     old = jax.jit(small.generator.apply)(before.networks["generator"], *inputs)
     new = jax.jit(large.generator.apply)(after.networks["generator"], *inputs, 0.0)
     np.testing.assert_allclose(new[0], np.repeat(np.repeat(old[0], 2, 1), 2, 2), atol=1e-5)
-    judge = jax.jit(large.critic.apply)
+    judge = jax.jit(large.discriminator.apply)
     scores = judge(after.networks["critic"], new, inputs[1], 0.0)[0]
     assert np.abs(scores - judge(after.networks["critic"], new, -inputs[1], 0.0)[0]).min() > 0
 
 
 def test_a_bfloat16_step_moves_every_network_but_the_backbone():
-    method = Styled(tiny_styled("", start_resolution=64, resolution=64), DOMAIN, 64, "bfloat16")
+    method = Styled(
+        parsed(tiny_styled("", start_resolution=64, resolution=64)), DOMAIN, 64, "bfloat16"
+    )
     before = random_state(method)
     tamed = jax.tree.map(lambda x: x * 0.05, before.networks["backbone"])
     before = before._replace(networks={**before.networks, "backbone": tamed})
@@ -70,7 +74,7 @@ def test_the_backbone_is_resnet_18_but_for_its_pooling(need):
 
     from tests.torch_networks import torchvision
 
-    path, backbone = need(feature_critic.WEIGHTS), feature_critic.Backbone()
+    path, backbone = need(projected.WEIGHTS), projected.Backbone()
     theirs = torchvision.models.resnet18().eval()
     theirs.load_state_dict(safetensors.torch.load_file(path))
     theirs.maxpool = torch.nn.MaxPool2d(2)
@@ -84,7 +88,7 @@ def test_the_backbone_is_resnet_18_but_for_its_pooling(need):
 
 
 def test_only_wide_matrices_get_the_boost():
-    optimiser = Styled(tiny_styled("", learning_rate=0.01), DOMAIN, 8).optimiser
+    optimiser = Styled(parsed(tiny_styled("", learning_rate=0.01)), DOMAIN, 8).optimiser
     layer = {"wide": np.ones((3, 3, 8, 32)), "narrow": np.ones((32, 3)), "bias": np.ones(32)}
     change, _ = optimiser.update(layer, optimiser.init(layer))
     assert [-change[k].mean() for k in layer] == pytest.approx([0.05, 0.01, 0.01], rel=1e-3)
@@ -96,8 +100,8 @@ def test_augmentation_follows_its_chance_and_the_chance_follows_overfitting():
     apply = jax.jit(augment.augment)
     np.testing.assert_array_equal(apply(images, draws, 0.0), images)
     assert (apply(images, draws, 1.0) != images).any((1, 2, 3)).all()
-    method, networks = Styled(tiny_styled(""), DOMAIN, 8), {"critic": {"augment": {"chance": 0.5}}}
-    sure, unsure = (method.adapt(networks, s)["augment"]["chance"] for s in (draws, draws - 0.5))
+    state = {"augment": {"chance": 0.5}}
+    sure, unsure = (ada.update_ada(state, sign, 4)["augment"]["chance"] for sign in (1.0, 0.0))
     assert unsure < 0.5 < sure
 
 
@@ -121,15 +125,17 @@ def test_balance_evens_out_the_ages(tmp_path):
 
 def test_the_rate_cools_over_the_end_of_the_last_stage_and_an_extension_leaves_that_be():
     config = tiny_config("", steps=200, cooldown=0.5, extensions=(50,))
-    first, last = schedule.stages(config)
-    assert first.pace(np.array(99)) == 1
-    assert last.pace(np.array([100, 150, 175, 200, 250])) == pytest.approx([1, 1, 0.55, 0.1, 0.1])
+    first, last = schedule.stages(parsed(config))
+    assert first.lr_scale(np.array(99)) == 1
+    assert last.lr_scale(np.array([100, 150, 175, 200, 250])) == pytest.approx(
+        [1, 1, 0.55, 0.1, 0.1]
+    )
 
 
 def test_age_cgan_has_dcgans_shape_and_tells_both_networks_the_age():
     config = mmface_jax.load_config("imdb_wiki")
     domain = type(DOMAIN)(Schema((), (AGE,)), DOMAIN.modalities[:1])
-    shapes = jax.eval_shape(AgeCGan(config, domain, 64).init, jax.random.key(0))
+    shapes = jax.eval_shape(AgeCGan(parsed(config), domain, 64).init, jax.random.key(0))
     generator, critic = (
         {
             name: layer["kernel"].shape
@@ -170,7 +176,9 @@ def test_a_stop_during_the_encoder_resumes_to_the_same_weights(whole, tmp_path):
     run = Run(shutil.copytree(whole, tmp_path / "run"))
     shutil.rmtree(run.folder / "encoders")
     data, stops = mmface_jax.data.store.Dataset(run.folder / "data"), iter([False] * 7)
-    assert not encoding.train_encoder(run, data, run.config, lambda: next(stops, True))
+    assert not encoding.train_encoder(
+        run, data, parse_config(run.values), lambda: next(stops, True)
+    )
     with pytest.raises(UserError, match="no encoder"):
         mmface_jax.load(run.folder).age(shade(0))
     mmface_jax.train(workdir=run.folder)

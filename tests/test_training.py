@@ -1,4 +1,5 @@
 import collections
+import functools
 import json
 import re
 import subprocess
@@ -12,16 +13,19 @@ import pytest
 import mmface_jax
 from mmface_jax import UserError
 from mmface_jax.config.data import Options
+from mmface_jax.config.schema import TrainerConfig
 from mmface_jax.data.prepare import prepare
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.runs import history, schedule
+from mmface_jax.training import programs
 from mmface_jax.training.devices import Devices
+from mmface_jax.training.state import flatten
 from mmface_jax.training.stopping import stop_requests
-from tests.builders import save, shade, tiny_config
+from tests.builders import parsed, save, shade, tiny_config
 
 
 def test_the_papers_schedule():
-    stages = schedule.stages(mmface_jax.load_config("celeba_hq"))
+    stages = schedule.stages(parsed(mmface_jax.load_config("celeba_hq")))
     assert [s.end - s.start for s in stages] == [48_000, *[96_000] * 5, 200_000]
     assert stages[0].alpha(np.array(0)) == 1
     assert [stages[1].alpha(np.array(48_000 + n)) for n in (0, 9600, 19_200, 50_000)] == [
@@ -30,19 +34,25 @@ def test_the_papers_schedule():
         1,
         1,
     ]
-    casia = schedule.stages(mmface_jax.load_config("casia_nir_vis"))
+    casia = schedule.stages(parsed(mmface_jax.load_config("casia_nir_vis")))
     assert casia == stages[:-1]
 
 
 @pytest.mark.parametrize("steps", [7, 8, 13, 100, 12_345])
 def test_any_total_is_shared_among_all_stages(steps):
-    stages = schedule.stages({**mmface_jax.load_config("base").to_dict(), "steps": steps})
+    stages = schedule.stages(TrainerConfig(steps=steps))
     assert [s.start for s in stages] + [steps] == [0] + [s.end for s in stages]
     assert [s.resolution for s in stages if s.end > s.start] == [4, 8, 16, 32, 64, 128, 256]
 
 
 def test_a_run_has_the_promised_files(finished):
-    for name in ("config.json", "report.html", "samples/0000008.png", "samples/0000016.png"):
+    for name in (
+        "config.json",
+        "report.html",
+        "parameters.txt",
+        "samples/0000008.png",
+        "samples/0000016.png",
+    ):
         assert (finished / name).is_file()
     assert next((finished / "tensorboard").iterdir()).stat().st_size > 1000
     record = history.read(finished / "metrics.jsonl")[-1]
@@ -66,7 +76,7 @@ def test_each_stage_compiles_four_programs(toy, tmp_path, caplog):
     with jax.log_compiles():
         mmface_jax.train(tiny_config(toy, penalty_every=4, sample_every=3), tmp_path)
     programs = collections.Counter(re.findall(r"Compiling jit\((\w+)\)", caplog.text))
-    assert programs == {"missing": 2, "train_step": 4, "paint": 2}
+    assert programs == {"initialise": 2, "train_steps": 4, "render": 2}
 
 
 def test_the_time_limit():
@@ -95,7 +105,7 @@ def stripes(tmp_path_factory):
     ("recipe", "method", "size", "rate", "spread"),
     [
         ("custom", "styled", 8, 0.01, 1),
-        ("base", "att2mface", 4, 0.01, 3),
+        ("base", "att2mface", 4, 0.003, 3),
         ("base", "age_cgan", 8, 0.002, 1),
     ],
 )
@@ -150,3 +160,23 @@ def test_a_photo_and_its_own_sketch_are_not_drawn_together(toy, tmp_path):
         for images, part in zip(batch.images, data.train, strict=True)
     ]
     assert np.mean(found[0] == found[1]) < 0.15
+
+
+def test_the_result_does_not_depend_on_how_steps_are_grouped(toy, tmp_path, monkeypatch):
+    """Groups end at each log line, and wherever the lazy penalty is due."""
+
+    def ending(name, capacity, log_every):
+        monkeypatch.setattr(programs, "group_size", lambda _: capacity)
+        sizes = {"start_resolution": 8, "steps": 24, "checkpoint_every": 99, "penalty_every": 6}
+        config = tiny_config(toy, log_every=log_every, **sizes)
+        state = flatten(mmface_jax.train(config, tmp_path / name))
+        records = history.read(tmp_path / name / "metrics.jsonl")
+        return state, np.mean([record["critic_labels"] for record in records])
+
+    (singly, first), (grouped, second) = ending("a", 4, 1), ending("b", 4, 12)
+    jax.tree.map(np.testing.assert_array_equal, singly, grouped)
+    assert first == pytest.approx(second)
+    streamed, _ = ending("c", 1, 12)
+    jax.tree.map(
+        functools.partial(np.testing.assert_allclose, rtol=0.01, atol=1e-3), streamed, grouped
+    )

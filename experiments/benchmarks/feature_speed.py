@@ -6,22 +6,19 @@ Both sides start from the same uint8 faces of 64 px, and end with NumPy features
 best of two memory layouts and three batch sizes.
 """
 
-import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import mmface_jax
 from mmface_jax.evaluation import features
 from mmface_jax.evaluation.judge import SIZE as JUDGE_SIZE
 from mmface_jax.evaluation.networks import resnet
-from mmface_jax.nn import runtime
 from mmface_jax.nn.pretrained import read_weights
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
-runtime.configure()
+mmface_jax.keep_freed_memory()
 
 import torch  # noqa: E402
 

@@ -7,10 +7,10 @@ mean objective is as low as ours ends, searching the faces one by one or as one 
 """
 
 import argparse
+import functools
 import time
 from pathlib import Path
 
-import jax
 import numpy as np
 import torch
 from scipy.optimize import Bounds, OptimizeResult, minimize
@@ -18,10 +18,9 @@ from scipy.optimize import Bounds, OptimizeResult, minimize
 import mmface_jax
 from experiments.benchmarks import search_torch
 from experiments.bundled.aging import rows_of
-from mmface_jax.faces import recognise
 from mmface_jax.inference import inversion
 from mmface_jax.inference.portrait import Portrait, read
-from mmface_jax.inference.projector import SEARCHES, Mirror
+from mmface_jax.inference.projector import SEARCHES, Projector
 
 COUNT = 16
 OBJECTIVE, ITERATIONS = SEARCHES["identity"]
@@ -33,29 +32,31 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("faces", type=Path)
+    mmface_jax.keep_freed_memory()
     folder, model = parser.parse_args().faces, mmface_jax.load()
-    mirror = Mirror(model)
+    projector = Projector(model)
     files = [folder / row["file"] for row in rows_of(folder / "test.csv")[:COUNT]]
-    portraits = [Portrait.whole(read(path), mirror.template) for path in files]
-    guesses = mirror.likenesses(portraits, [model.request(None, None)] * COUNT, "encoder")
+    portraits = [Portrait.whole(read(path), projector.template) for path in files]
+    guesses = projector.invert(portraits, [model.request(None, None)] * COUNT, "encoder")
     starts, embeddings, labels = (
         np.stack([getattr(guess, key) for guess in guesses])
         for key in ("latent", "embedding", "labels")
     )
     conditions = model.schema.encode(labels)
     targets = inversion.Target(
-        np.stack([mirror.face(p) for p in portraits]), embeddings, conditions
+        np.stack([projector.face(p) for p in portraits]), embeddings, conditions
     )
-    weights = jax.device_put(recognise.shared().weights)
-    search = inversion.searcher(mirror.inverter, OBJECTIVE)
-    at_start = np.asarray(search(model.variables, weights, targets, starts, 0).value)
+    search = functools.partial(
+        projector.programs.search, OBJECTIVE, model.variables, projector.sface
+    )
+    at_start = np.asarray(search(targets, starts, 0).value)
     began = time.perf_counter()
-    goal = float(search(model.variables, weights, targets, starts, ITERATIONS).value.mean())
+    goal = float(search(targets, starts, ITERATIONS).value.mean())
     ours = (time.perf_counter() - began) / COUNT
     print(f"Ours: {ours:.3f} s per face, from {at_start.mean():.3f} to {goal:.3f}.")
 
     paint = search_torch.generator(model)
-    embed = search_torch.recogniser(mirror.template, model.resolution)
+    embed = search_torch.recogniser(projector.template, model.resolution)
     codes = search_torch.tensor(model.file.config["label_scale"] * model.schema.ordered(conditions))
 
     def cost(flat: np.ndarray, which: slice) -> tuple[float, np.ndarray]:

@@ -20,8 +20,8 @@ from experiments import typeset
 from mmface_jax.config.schema import RESOLUTIONS
 from mmface_jax.io import files
 
-HERE = Path(__file__).parent
-# The baseline gets the allocator settings that `mmface_jax.nn.runtime` gives us.
+ROOT = Path(__file__).parent.parent.parent
+# The baseline gets the allocator settings that `mmface_jax.keep_freed_memory` gives us.
 ALLOCATOR = {
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_THRESHOLD_": str(2**31 - 1),
@@ -45,7 +45,8 @@ class Bench:
         self.modes = ("eager", "compile", "graphs") if self.on_gpu else ("eager", "compile")
 
     def ours(self, name: str, *arguments: Any, **environment: str) -> Any:
-        code = f"import json, speed_ours; print(json.dumps(speed_ours.{name}(*{arguments})))"
+        call = f"ours.{name}(*{arguments})"
+        code = f"import json, {__package__}.speed_ours as ours; print(json.dumps({call}))"
         return self._kept(f"{name}{arguments}{environment}", ["-c", code], environment)
 
     def theirs(self, size: int, width: float, faces: int = 0) -> dict[str, dict[str, float]]:
@@ -55,7 +56,11 @@ class Bench:
             for mode in self.modes:
                 flags = {"resolution": size, "width": width, "faces": faces, "dtype": dtype}
                 flags |= {"mode": mode, "seconds": self.seconds}
-                command = ["att2mface_torch.py", *(f"--{k}={v}" for k, v in flags.items())]
+                command = [
+                    "-m",
+                    f"{__package__}.att2mface_torch",
+                    *(f"--{k}={v}" for k, v in flags.items()),
+                ]
                 try:
                     times[mode] = self._kept(" ".join(command), command, ALLOCATOR)
                 except subprocess.CalledProcessError:
@@ -70,7 +75,7 @@ class Bench:
             print(key, file=sys.stderr)
             first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
             environment = {**os.environ, "CUDA_VISIBLE_DEVICES": first, **environment}
-            output = subprocess.check_output([sys.executable, *command], cwd=HERE, env=environment)
+            output = subprocess.check_output([sys.executable, *command], cwd=ROOT, env=environment)
             self.figures[key] = json.loads(output.splitlines()[-1])
             files.write_json(self.path, self.figures)
         return self.figures[key]

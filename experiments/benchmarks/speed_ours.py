@@ -10,33 +10,40 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import traverse_util
 
 import mmface_jax
-from experiments.benchmarks.timing import bare_steps, median_seconds, step_seconds
+from experiments.benchmarks.bare_step import bare_steps, step_seconds
+from experiments.benchmarks.timing import median_seconds
 from mmface_jax import Model
+from mmface_jax.config import parse
 from mmface_jax.data.conditions import LabelPool, Schema
 from mmface_jax.data.domain import Domain, Modality
 from mmface_jax.inference.outputs import write_faces
 from mmface_jax.io import images, tables
-from mmface_jax.methods import Att2MFace
+from mmface_jax.methods.att2mface import Att2MFace
 from mmface_jax.methods.att2mface.networks import CHANNELS
+from mmface_jax.methods.registry import parse_config
 from mmface_jax.nn import runtime
+from mmface_jax.nn.variables import to_arrays
 from mmface_jax.runs import history
 from mmface_jax.runs.modelfile import ModelFile
 from mmface_jax.training.devices import compute_dtype
-from mmface_jax.training.state import grow, outline
+from mmface_jax.training.state import abstract_state, grow
 
 DOMAIN = Domain(Schema(tuple("abcde")), (Modality("first", 3), Modality("second", 3)))
 _WINDOWS = 9
 
-runtime.configure()
+mmface_jax.keep_freed_memory()
 
 
 def _config(size: int, width: float) -> Any:
     config = mmface_jax.load_config("base")
     config.update(width=width, resolution=size, start_resolution=max(4, size // 2))
     return config
+
+
+def _parsed(size: int, width: float, **changes: Any) -> Any:
+    return parse_config(_config(size, width).to_dict() | changes)
 
 
 def machine() -> dict[str, Any]:
@@ -58,16 +65,16 @@ def work(size: int, width: float) -> dict[str, int]:
     A pass over a layer reads one array and writes another. The critic's layers take 3 passes on
     reals and fakes, 6 on the penalty's images and 2 for the generator, whose own take 1 and 3.
     """
-    method = Att2MFace(_config(size, width), DOMAIN, size)
-    channels = {s: method.architecture.channels(s) for s in CHANNELS if s <= size}
-    batch, per_number = method.config["batch_size"], jnp.dtype(compute_dtype("auto")).itemsize
+    method = Att2MFace(_parsed(size, width), DOMAIN, size)
+    channels = {s: method.generator.scaled(CHANNELS, s) for s in CHANNELS if s <= size}
+    batch, per_number = method.config.batch_size, jnp.dtype(compute_dtype("auto")).itemsize
     generator, critic = 4 * batch, (2 * 3 + 6 + 2) * len(DOMAIN.names) * batch
     layers = [(generator + critic, 4, channels[4], channels[4])]
     for small, large in itertools.pairwise(channels):
         layers += [
             (generator + critic, large, channels[s], channels[large]) for s in (small, large)
         ]
-    weights = sum(x.size for x in jax.tree.leaves(outline(method).networks))
+    weights = sum(x.size for x in jax.tree.leaves(abstract_state(method).networks))
     return {
         "operations": sum(passes * s * s * 18 * a * b for passes, s, a, b in layers),
         "bytes": sum(passes * s * s * (a + b) * per_number for passes, s, a, b in layers)
@@ -77,12 +84,12 @@ def work(size: int, width: float) -> dict[str, int]:
 
 
 def step(size: int, width: float, seconds: float) -> float:
-    return step_seconds(_config(size, width), DOMAIN, size, seconds)
+    return step_seconds(_parsed(size, width), DOMAIN, size, seconds)
 
 
 def digest(size: int, width: float) -> str:
     """Of the weights after some steps."""
-    _, state = next(bare_steps(_config(size, width), DOMAIN, size))
+    _, state = next(bare_steps(_parsed(size, width), DOMAIN, size))
     return hashlib.sha256(b"".join(x.tobytes() for x in jax.tree.leaves(state))).hexdigest()
 
 
@@ -123,26 +130,19 @@ def _noise(folder: Path, size: int) -> str:
 
 
 def generation(size: int, width: float, count: int, seconds: float) -> float:
-    config = _config(size, width)
-    config.start_resolution = size
-    variables = grow(Att2MFace(config, DOMAIN, size), 0, {}).average
-    arrays, pool = (
-        traverse_util.flatten_dict(variables, sep="."),
-        LabelPool.of(np.ones((1, 5), "i1")),
-    )
-    model = Model(ModelFile(config.to_dict(), DOMAIN, pool, 0, size, 1.0, arrays))
+    config, pool = _parsed(size, width, start_resolution=size), LabelPool.of(np.ones((1, 5), "i1"))
+    arrays = to_arrays(grow(Att2MFace(config, DOMAIN, size), 0, {}).ema)
+    model = Model(ModelFile(parse.flat(config), DOMAIN, pool, 0, size, 1.0, arrays))
     noise, labels = model.draw(None, None, count, 0)
     return median_seconds(lambda: model.render(noise, model.schema.encode(labels)), seconds)
 
 
 def writing(count: int) -> dict[str, float]:
     """The bundled model's faces, in memory and as files."""
-    model, wishes = mmface_jax.load(), {"attributes": None, "age": None}
+    model = mmface_jax.load()
     with tempfile.TemporaryDirectory() as scratch:
         folders = (Path(scratch, str(index)) for index in itertools.count())
         return {
             "memory": median_seconds(lambda: model.generate(count=count), 0),
-            "files": median_seconds(
-                lambda: write_faces(model, next(folders), count, 0, **wishes), 0
-            ),
+            "files": median_seconds(lambda: write_faces(model, next(folders), count), 0),
         }

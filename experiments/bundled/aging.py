@@ -24,7 +24,7 @@ from mmface_jax.data.conditions import AGE, age_group
 from mmface_jax.data.prepare import prepare
 from mmface_jax.evaluation.judge import trained_judge
 from mmface_jax.inference.portrait import Portrait, read
-from mmface_jax.inference.projector import Mirror
+from mmface_jax.inference.projector import Projector
 
 METHODS = "encoder", "pixel", "identity", "combined", "tuned"
 Results = dict[str, np.ndarray]
@@ -34,10 +34,10 @@ def rows_of(path: Path) -> list[dict[str, str]]:
     return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
 
 
-def measure(mirror: Mirror, dlib: Dlib, portrait: Portrait, age: int) -> Results:
+def measure(projector: Projector, dlib: Dlib, portrait: Portrait, age: int) -> Results:
     """The embeddings of one face's versions, and the pictures for the age judge."""
-    model, column = mirror.model, mirror.model.schema.column(AGE.name)
-    found = {m: mirror.likenesses([portrait], [model.request(None, None)], m)[0] for m in METHODS}
+    model, column = projector.model, projector.model.schema.column(AGE.name)
+    found = {m: projector.invert([portrait], [model.request(None, None)], m)[0] for m in METHODS}
     targets = [target for target in range(len(AGE.values)) if abs(target - age) >= 2]
     labels = np.tile(found["tuned"].labels, (len(targets), 1))
     labels[:, column] = targets
@@ -45,7 +45,7 @@ def measure(mirror: Mirror, dlib: Dlib, portrait: Portrait, age: int) -> Results
     original, *aged = dlib(version.crop(128, 3) for version in versions)
     return {
         "original": original,
-        "rebuilt": apart(original, dlib(likeness.reconstruction for likeness in found.values())),
+        "rebuilt": apart(original, dlib(inverted.reconstruction for inverted in found.values())),
         "aged": apart(original, np.array(aged)),
         "targets": np.array(targets),
         "error": np.array(found["tuned"].labels[column] - age),
@@ -97,7 +97,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     model, dlib = mmface_jax.load(arguments.model), Dlib()
-    mirror = Mirror(model)
+    projector = Projector(model)
     with tempfile.TemporaryDirectory() as scratch:
         source = Options(str(arguments.faces), str(arguments.faces / "train.csv"))
         data = prepare(source, model.resolution, Path(scratch), force=True)
@@ -112,13 +112,13 @@ def main() -> None:
         for row in tqdm(rows, folder.name, disable=None):
             path = arguments.out / f"{folder.name}_{Path(row['file']).stem}.npz"
             if not path.exists():
-                image, template = read(folder / row["file"]), mirror.template
+                image, template = read(folder / row["file"]), projector.template
                 portrait = (
                     Portrait.whole(image, template)
                     if is_framed
                     else Portrait.find(image, template, None)
                 )
-                np.savez(path, **measure(mirror, dlib, portrait, age_group(row["age"])))
+                np.savez(path, **measure(projector, dlib, portrait, age_group(row["age"])))
             faces.append(dict(np.load(path)))
         every = judged(np.concatenate([face["pictures"] for face in faces]))
         ends = np.cumsum([len(face["pictures"]) for face in faces])

@@ -10,7 +10,7 @@ from experiments.typeset import Rows, spread
 from mmface_jax import Model, UserError
 from mmface_jax.data.store import resize
 from mmface_jax.inference.portrait import Portrait
-from mmface_jax.inference.projector import Likeness, Mirror
+from mmface_jax.inference.projector import Inversion, Projector
 from mmface_jax.io import images
 
 PUBLISHED = {"encoder": "53.2%", "pixel": "59.8%", "identity": "82.9%"}
@@ -26,12 +26,12 @@ def _test_faces(study: Study, count: int) -> tuple[np.ndarray, np.ndarray]:
     return data.test[0].images(data.resolution, chosen), data.test[0].labels[chosen]
 
 
-def _likenesses(model: Model, faces: np.ndarray, labels: np.ndarray) -> dict[str, list[Likeness]]:
-    mirror = Mirror(model)
-    portraits = [Portrait.whole(face, mirror.template) for face in faces]
+def _inversions(model: Model, faces: np.ndarray, labels: np.ndarray) -> dict[str, list[Inversion]]:
+    projector = Projector(model)
+    portraits = [Portrait.whole(face, projector.template) for face in faces]
     shares = [slice(start, start + _AT_ONCE) for start in range(0, len(faces), _AT_ONCE)]
     return {
-        method: [x for s in shares for x in mirror.likenesses(portraits[s], labels[s], method)]
+        method: [x for s in shares for x in projector.invert(portraits[s], labels[s], method)]
         for method in PUBLISHED
     }
 
@@ -42,7 +42,7 @@ def table1(study: Study) -> Rows:
     def measure(folder: Path) -> dict[str, list[float]]:
         dlib, (faces, labels) = Dlib(), _test_faces(study, study.samples)
         real, shares = dlib(images.as_rgb(faces)), {}
-        for method, found in _likenesses(mmface_jax.load(folder), faces, labels).items():
+        for method, found in _inversions(mmface_jax.load(folder), faces, labels).items():
             gaps = apart(real, dlib(images.as_rgb(x.reconstruction) for x in found))
             shares[method] = [(gaps < limit).mean() for limit in (strict_threshold(real), STOCK)]
         return shares
@@ -74,7 +74,7 @@ def figure3(study: Study, stand_ins: bool) -> np.ndarray:
         faces, labels = made["visible"], [model.request(None, d["age"]) for d in made.details]
     else:
         faces, labels = _test_faces(study, _AT_ONCE)
-    found, cells = _likenesses(model, faces, np.array(labels)), []
+    found, cells = _inversions(model, faces, np.array(labels)), []
     for face, *versions in zip(faces, *found.values(), strict=True):
         cells += [resize(face, model.resolution), *(x.reconstruction for x in versions)]
         cells += [versions[-1].faces(model.request(None, age))[0] for age in model.ages]

@@ -25,6 +25,7 @@ from typing import Any
 
 import numpy as np
 
+import mmface_jax
 from experiments import typeset
 from experiments.papers import age_cgan_results, att2mface_results
 from experiments.papers.study import Study
@@ -34,7 +35,6 @@ from mmface_jax.config.names import listed
 from mmface_jax.config.schema import RESOLUTIONS
 from mmface_jax.io import images
 from mmface_jax.main import show_messages
-from mmface_jax.nn import runtime
 
 _ATT2MFACE = "table2", "table4", "figure6", "figure11", "figure12", "figure13", "figure14", "budget"
 RESULTS = {
@@ -85,7 +85,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     request = parse()
-    runtime.configure()
+    mmface_jax.keep_freed_memory()
     show_messages()
     source = {key: getattr(request, key) for key in ("labels", "attributes", "modalities")}
     study = Study(

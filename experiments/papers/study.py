@@ -9,14 +9,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import mmface_jax
-from experiments.benchmarks.timing import step_seconds
+from experiments.benchmarks.bare_step import step_seconds
 from mmface_jax import Model, UserError
+from mmface_jax.config.parse import differences, flat
 from mmface_jax.data.prepare import is_prepared
 from mmface_jax.data.store import Dataset
 from mmface_jax.io import files
-from mmface_jax.methods import METHODS
+from mmface_jax.methods.registry import METHODS, parse_config
 from mmface_jax.pipeline import dataset, finetuning
-from mmface_jax.pipeline.config import differences, flat, override
+from mmface_jax.pipeline.request import Request
 from mmface_jax.runs import history, schedule
 from mmface_jax.runs.run import Run
 
@@ -92,12 +93,14 @@ class Study:
         config.score.metric = "none"  # Every row is judged at its last step.
         if row != "age_cgan":
             config.encoder_pairs = 0
-        override(config, {k: str(v) for k, v in (self.settings.get(shared, {}) | changes).items()})
+        flags = {k: str(v) for k, v in (self.settings.get(shared, {}) | changes).items()}
+        values = Request.read(config, flags).apply_flags(flat(config.to_dict()))
+        config.update_from_flattened_dict({key: values[key] for key in flags})
         config.data.path = str(self._prepared().absolute())
         return config
 
     def data(self, row: str) -> Dataset:
-        return dataset.obtain(self.config(row).to_dict(), self.out, lambda _: None, None, None)
+        return dataset.obtain(parse_config(self.config(row).to_dict()), self.out)
 
     def run(self, row: str, seed: int) -> Run:
         """Finished, however much of it was left."""
@@ -105,7 +108,9 @@ class Study:
         start = self.run(_SOURCE, seed).folder if METHODS[config.method].translates else None
         config.seed, config.steps = seed, self.steps or self._affordable(row, config, start)
         asked, done = (self.out / "runs" / f"{row}_{seed}.{x}" for x in ("json", "done"))
-        if run.exists and (changes := differences(flat(files.read_json(asked)), flat(config))):
+        if run.exists and (
+            changes := differences(flat(files.read_json(asked)), flat(config.to_dict()))
+        ):
             raise UserError(f"For {run}, {'; '.join(changes.values())}. Give another --out.")
         if not (run.exists and done.exists()):
             done.parent.mkdir(exist_ok=True)
@@ -155,7 +160,7 @@ class Study:
             config = mmface_jax.load_config("base")
             config.data.update(self.source)
             config.resolution = max(self.resolution, 128)  # What recognisers see of real faces.
-            dataset.obtain(config.to_dict(), self.out, lambda _: None, None, None)
+            dataset.obtain(parse_config(config.to_dict()), self.out)
         return self.out / "data"
 
     def _affordable(self, row: str, config: ConfigDict, start: Path | None) -> int:
@@ -164,9 +169,11 @@ class Study:
             return self._affordable(shared, self.config(shared), None)
         if not (path := self.out / f"steps_{row}.json").exists():
             log.info("Timing %s's step.", ROWS[row][0])
-            timed, domain = ConfigDict(config.to_dict()), self.data(row).domain
+            request, domain = Request.read(config, {}), self.data(row).domain
+            values = request.values
             if start:
-                finetuning.adopt(timed, mmface_jax.load(start).file, {})
+                values = finetuning.adopt(values, mmface_jax.load(start).file, request)
+            timed = parse_config(values)
             seconds = sum(
                 (s.end - s.start) / timed.steps * step_seconds(timed, domain, s.resolution, 2)
                 for s in schedule.stages(timed)

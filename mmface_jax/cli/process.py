@@ -24,10 +24,7 @@ def keep_freed_memory() -> None:
 
 def use_one_tpu_chip() -> None:
     """Stops the TPU runtime from waiting for a slice's other hosts. It must precede JAX's start."""
-    alone = {
-        "TPU_PROCESS_BOUNDS": "1,1,1",
-        "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
-        "TPU_VISIBLE_CHIPS": "0",
-    }
-    if not alone.keys() & os.environ.keys():
-        os.environ.update(alone)
+    if not {"TPU_PROCESS_BOUNDS", "TPU_VISIBLE_CHIPS"} & os.environ.keys():  # The user's own win.
+        os.environ["TPU_VISIBLE_CHIPS"] = "0"
+        for bounds in ("PROCESS", "CHIPS_PER_PROCESS", "HOST", "CHIPS_PER_HOST"):
+            os.environ[f"TPU_{bounds}_BOUNDS"] = "1,1,1"

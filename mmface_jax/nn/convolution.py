@@ -40,11 +40,15 @@ def convolve(
 
 def depthwise(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Convolves each channel on its own, by a frozen [3, 3, 1, channels] kernel."""
-    forms = Multilinear(
-        lambda x, kernel: _plain(x, kernel, (1, 1), stride),
+    return _depthwise(stride)(x, jax.lax.stop_gradient(kernel))
+
+
+@functools.cache
+def _depthwise(stride: int) -> Multilinear:
+    return Multilinear(
+        functools.partial(_plain, padding=(1, 1), stride=stride),
         lambda x, kernel: cpu_depthwise.depthwise(x, kernel[:, :, 0], stride),
     )
-    return forms(x, jax.lax.stop_gradient(kernel))
 
 
 def _fused(x: jax.Array, kernel: jax.Array) -> jax.Array:

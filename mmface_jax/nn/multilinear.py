@@ -6,6 +6,7 @@ a JAX primitive instead: it is linear in each argument, which settles all its de
 form is chosen only when the program is lowered for a device.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
@@ -17,7 +18,7 @@ Form = Callable[..., jax.Array]
 
 
 class Multilinear(NamedTuple):
-    """Two forms of one function that is linear in each of its array arguments."""
+    """Two forms of one function that is linear in each of its arrays, which share one dtype."""
 
     plain: Form
     cpu: Form
@@ -51,20 +52,22 @@ def _jvp(
 def _transpose(
     cotangent: jax.Array, *arrays: jax.Array, forms: Multilinear
 ) -> list[jax.Array | None]:
-    """The transpose is multilinear too, with the cotangent in the unknown argument's place."""
     index = [*map(ad.is_undefined_primal, arrays)].index(True)
-    unknown = arrays[index].aval
-
-    def transposed(form: Form) -> Form:
-        def pull_back(*given: jax.Array) -> jax.Array:
-            zeros = jax.numpy.zeros(unknown.shape, unknown.dtype)
-            _, vjp = jax.vjp(lambda x: form(*given[:index], x, *given[index + 1 :]), zeros)
-            return cast(jax.Array, vjp(given[index])[0])
-
-        return pull_back
-
+    transposed = _transposed(forms, index, arrays[index].aval.shape)
     given = *arrays[:index], ad.instantiate_zeros(cotangent), *arrays[index + 1 :]
-    return [forms.map(transposed)(*given) if i == index else None for i in range(len(arrays))]
+    return [transposed(*given) if i == index else None for i in range(len(arrays))]
+
+
+@functools.cache
+def _transposed(forms: Multilinear, index: int, shape: tuple[int, ...]) -> Multilinear:
+    """The transpose is multilinear too, with the cotangent in the unknown argument's place."""
+
+    def pull_back(form: Form, *given: jax.Array) -> jax.Array:
+        zeros = jax.numpy.zeros(shape, given[index].dtype)
+        _, vjp = jax.vjp(lambda x: form(*given[:index], x, *given[index + 1 :]), zeros)
+        return cast(jax.Array, vjp(given[index])[0])
+
+    return forms.map(lambda form: functools.partial(pull_back, form))
 
 
 def _batch(

@@ -32,12 +32,14 @@ class Stage(NamedTuple):
         if not self.cooldown:
             return 1.0
         first, last = self.cooldown
-        return 1 - 0.9 * ((step - first) / (last - first)).clip(0, 1).astype(np.float32)
+        scale: Step = 1 - 0.9 * ((step - first) / (last - first)).clip(0, 1).astype(np.float32)
+        return scale
 
     def alpha(self, step: Step) -> Step:
         """The newest block's fade-in weight once `step` steps are done."""
         left = (self.fade_steps - (step - self.start)) / (self.fade_steps + (self.fade_steps == 0))
-        return 1 - left.clip(0, 1).astype(np.float32)
+        alpha: Step = 1 - left.clip(0, 1).astype(np.float32)
+        return alpha
 
 
 def stages(config: TrainerConfig) -> tuple[Stage, ...]:

@@ -47,4 +47,5 @@ def compute_dtype(precision: str) -> str:
     """The activations' type. bfloat16 means mixed precision: the weights stay float32."""
     if precision != "auto":
         return precision
+    # XLA widens bfloat16 convolutions to float32 on a CPU, so they would gain nothing there.
     return "float32" if jax.default_backend() == "cpu" else "bfloat16"

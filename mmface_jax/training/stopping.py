@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import os
 import signal
 import threading
 import time
@@ -45,3 +46,5 @@ def stop_requests(
     if received:
         hosts.leave()
         signal.raise_signal(received[0])
+        if os.getpid() == 1:  # A container's first process is immune to its own signals.
+            raise SystemExit(128 + received[0])

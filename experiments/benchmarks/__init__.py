@@ -1,0 +1,1 @@
+"""Times the package beside PyTorch."""

@@ -1,0 +1,1 @@
+"""Rebuilds both papers' tables and figures."""
