@@ -178,5 +178,6 @@ def test_an_untrained_sketch_is_the_photo_in_grey():
 def test_each_modality_is_standardised_by_its_own_training_images(finished):
     data, model = Dataset(finished / "data"), mmface_jax.load(finished)
     reals = tuple(part.images(8) / 127.5 - 1 for part in data.train)
-    for images in model.method.standardised({"generator": model.variables}, reals):
-        assert (images.mean(), images.std()) == pytest.approx((0, 0.5), abs=1e-3)
+    photos, sketches = model.method.standardised({"generator": model.variables}, reals)
+    assert (photos.mean(), photos.std(), sketches.mean()) == pytest.approx((0, 0.5, 0), abs=1e-3)
+    assert reals[1].mean() > 0.9

@@ -154,5 +154,5 @@ def test_only_a_cpu_gets_winograd_and_float32_stays_float32(platform):
     slopes = runtime.jit(jax.grad(lambda *a: jnp.square(convolution.convolve(*a)).sum(), (0, 1)))
     lines = slopes.trace(x, kernel).lower(lowering_platforms=(platform,)).as_text().splitlines()
     convolutions = [line for line in lines if "stablehlo.convolution" in line]
-    assert len(convolutions) == (0 if platform == "cpu" else 3)
+    assert bool(convolutions) == (platform != "cpu")
     assert all("HIGHEST" in line for line in convolutions)

@@ -73,8 +73,11 @@ def test_a_batch_that_the_devices_cannot_share():
 def test_each_stage_compiles_four_programs(toy, tmp_path, caplog):
     """Its new layers, the step with and without the lazy penalty, and the sample grid."""
     jax.clear_caches()
-    with jax.log_compiles():
+    jax.config.update("jax_log_compiles", True)  # The context manager covers only one thread.
+    try:
         mmface_jax.train(tiny_config(toy, penalty_every=4, sample_every=3), tmp_path)
+    finally:
+        jax.config.update("jax_log_compiles", False)
     programs = collections.Counter(re.findall(r"Compiling jit\((\w+)\)", caplog.text))
     assert programs == {"initialise": 2, "train_steps": 4, "render": 2}
 

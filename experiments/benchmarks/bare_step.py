@@ -10,7 +10,7 @@ import numpy as np
 
 from experiments.benchmarks.timing import median_seconds
 from mmface_jax.config.schema import GanConfig
-from mmface_jax.data.conditions import LabelPool
+from mmface_jax.data.conditions import LabelPool, Schema
 from mmface_jax.data.domain import Domain, Modality
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.methods.registry import build_method
@@ -19,6 +19,9 @@ from mmface_jax.training.devices import Devices, compute_dtype
 from mmface_jax.training.programs import StagePrograms
 from mmface_jax.training.state import TrainState, grow
 from mmface_jax.training.step import due_periods
+
+DOMAIN = Domain(Schema(tuple("abcde")), (Modality("first", 3), Modality("second", 3)))
+"""The paper's five attributes and two colour modalities."""
 
 _IMAGES = 64
 

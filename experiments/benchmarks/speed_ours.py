@@ -12,12 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import mmface_jax
-from experiments.benchmarks.bare_step import bare_steps, step_seconds
+from experiments.benchmarks.bare_step import DOMAIN, bare_steps, step_seconds
 from experiments.benchmarks.timing import median_seconds
 from mmface_jax import Model
 from mmface_jax.config import parse
-from mmface_jax.data.conditions import LabelPool, Schema
-from mmface_jax.data.domain import Domain, Modality
+from mmface_jax.data.conditions import LabelPool
 from mmface_jax.inference.outputs import write_faces
 from mmface_jax.io import images, tables
 from mmface_jax.methods.att2mface import Att2MFace
@@ -30,7 +29,6 @@ from mmface_jax.runs.modelfile import ModelFile
 from mmface_jax.training.devices import compute_dtype
 from mmface_jax.training.state import abstract_state, grow
 
-DOMAIN = Domain(Schema(tuple("abcde")), (Modality("first", 3), Modality("second", 3)))
 _WINDOWS = 9
 
 mmface_jax.keep_freed_memory()
@@ -99,7 +97,9 @@ def training(size: int, width: float, seconds: float) -> dict[str, float]:
     window = max(2, round(seconds / 3 / before))
     with tempfile.TemporaryDirectory() as scratch:
         run, first = Path(scratch, "run"), int(size > 4)  # One step is the stage before's.
-        config.data.update(path=_noise(Path(scratch, "faces"), size), align="no", test_fraction=0.0)
+        config.data.update(
+            path=noise_folder(Path(scratch, "faces"), size), align="no", test_fraction=0.0
+        )
         config.update(steps=_WINDOWS * window, log_every=window, encoder_pairs=0)
         config.update(sample_every=3 * window, checkpoint_every=3 * window)
         config.stage_weights = tuple(1e9 if s == size else 1 for s in CHANNELS)
@@ -117,7 +117,7 @@ def training(size: int, width: float, seconds: float) -> dict[str, float]:
     }
 
 
-def _noise(folder: Path, size: int) -> str:
+def noise_folder(folder: Path, size: int) -> str:
     rng, rows = np.random.default_rng(0), []
     folder.mkdir()
     for index, name in itertools.product(range(128), DOMAIN.names):

@@ -1,8 +1,4 @@
-"""Leaky ReLU and the normalisation that follows it.
-
-Arrays are [batch, ..., height, width, channels]. The derivatives are written in terms of the
-outputs, which the next layer keeps anyway, so the backward pass reads half as much memory.
-"""
+"""Leaky ReLU and the normalisation that follows it, on [batch, ..., height, width, channels]."""
 
 from typing import Literal
 
@@ -10,45 +6,31 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from mmface_jax.nn.cpu import activation as cpu
+from mmface_jax.nn.multilinear import Multilinear
+
 Normalisation = Literal["feature", "batch", "instance", "none"]
-_Pair = tuple[jax.Array, jax.Array]
-_LEAK = 0.2
+leaky_relu = cpu.leaky_relu
 
 
-def _slope(y: jax.Array, dx: jax.Array) -> jax.Array:
-    return dx * jnp.where(y > 0, 1, _LEAK).astype(dx.dtype)
+@jax.custom_vjp
+def _broadcast_mean(x: jax.Array) -> jax.Array:
+    # Adding 0·x gives this the shape of a softmax. XLA's GPU backend then fuses the mean with the
+    # element-wise work on both sides, where it would otherwise pass over the features twice.
+    return 0 * x + x.sum(-1, keepdims=True) * (1 / x.shape[-1])
 
 
-def _channel_mean(x: jax.Array) -> jax.Array:
-    return x.mean(-1, keepdims=True, dtype=jnp.float32).astype(x.dtype)
+_broadcast_mean.defvjp(lambda x: (_broadcast_mean(x), None), lambda _, dy: (_broadcast_mean(dy),))
+_channel_mean = Multilinear(_broadcast_mean, _broadcast_mean)
 
 
-@jax.custom_jvp
-def leaky_relu(x: jax.Array) -> jax.Array:
-    return jnp.where(x > 0, x, _LEAK * x)
-
-
-@leaky_relu.defjvp
-def _leaky_relu_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> _Pair:
-    y = leaky_relu(*primals)
-    return y, _slope(y, *tangents)
-
-
-@jax.custom_jvp
-def _equalised(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Leaky ReLU, then Att2MFace's equation 2. It also returns each pixel's scale factor."""
-    x = leaky_relu(x)
-    square = _channel_mean(x * x) + 1e-8
-    factor = jnp.sqrt(square) / square  # XLA's CPU backend does not vectorise `rsqrt`.
-    return x * factor, factor
-
-
-@_equalised.defjvp
-def _equalised_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[_Pair, _Pair]:
-    y, factor = _equalised(*primals)
-    dx = _slope(y, *tangents)
-    along = _channel_mean(y * dx)
-    return (y, factor), (factor * (dx - y * along), -factor * factor * along)
+def _equalised(x: jax.Array) -> jax.Array:
+    """Leaky ReLU, then feature equalisation (Att2MFace's equation 2), computed in float32."""
+    # The barriers keep reshapes out of the fusion, which would take minutes to find a tiling for.
+    a = jnp.asarray(jax.lax.optimization_barrier(x), jnp.float32)
+    a *= jnp.where(a > 0, 1, cpu.LEAK)
+    y = a * jax.lax.rsqrt(_channel_mean(a * a) + cpu.EPSILON)
+    return jnp.asarray(jax.lax.optimization_barrier(y.astype(x.dtype)))
 
 
 class Activate(nn.Module):
@@ -70,7 +52,10 @@ class Activate(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         pixels = x.reshape(-1, x.shape[-1])  # XLA vectorises two axes better than six.
         if self.normalisation == "feature":
-            return _equalised(pixels)[0].reshape(x.shape)
+            y = jax.lax.platform_dependent(
+                pixels, cpu=lambda x: cpu.equalised(x)[0], default=_equalised
+            )
+            return jnp.reshape(y, x.shape)
         x = leaky_relu(pixels).reshape(x.shape)
         if self.normalisation == "none":
             return x

@@ -6,7 +6,7 @@ the input's type, at each call, so that Adam moves every layer at the same relat
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import flax.linen as nn
 import jax
@@ -71,6 +71,32 @@ class Down(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel, bias = _weights(self, x, (2, 2, 4 * x.shape[-1], self.features), RELU_GAIN)
         return _add(_per_image(convolution.convolve_down, x, kernel), bias)
+
+
+class _Weights(nn.Module):
+    shape: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return _weights(self, x, self.shape, RELU_GAIN)
+
+
+def dense_each(images: Mapping[str, jax.Array], features: int) -> jax.Array:
+    """Stacks, on the axis before the height, a `Dense` of each image with that image's name.
+
+    It is one product. Each image keeps to its own channels of a shared input, beside a channel
+    of ones for its bias. Stacking the small inputs costs far less than stacking the features.
+    """
+    weights, inputs = [], []
+    start, total = 0, sum(x.shape[-1] + 1 for x in images.values())
+    for name, x in images.items():
+        kernel, bias = _Weights((x.shape[-1], features), name=name)(x)
+        weights += [kernel, bias[None]]
+        x = jnp.concatenate([x, jnp.ones_like(x[..., :1])], -1)
+        inputs.append(jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(start, total - start - x.shape[-1])]))
+        start += x.shape[-1]
+    x = jnp.stack(inputs, -4)
+    return (x.reshape(-1, total) @ jnp.concatenate(weights)).reshape(*x.shape[:-1], features)
 
 
 def _per_image(apply: Callable[..., jax.Array], x: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -24,10 +24,21 @@ class Multilinear(NamedTuple):
     cpu: Form
 
     def __call__(self, *arrays: jax.Array) -> jax.Array:
-        return cast(jax.Array, _primitive.bind(*arrays, forms=self))
+        # The forms are traced later, outside any `jax.default_matmul_precision` of the caller.
+        precision = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+        return cast(jax.Array, _primitive.bind(*arrays, forms=_at_precision(self, precision)))
 
     def map(self, transform: Callable[[Form], Form]) -> "Multilinear":
         return Multilinear(*map(transform, self))
+
+
+@functools.cache
+def _at_precision(forms: Multilinear, precision: str | None) -> Multilinear:
+    def call(form: Form, *arrays: jax.Array) -> jax.Array:
+        with jax.default_matmul_precision(precision):
+            return form(*arrays)
+
+    return forms.map(lambda form: functools.partial(call, form)) if precision else forms
 
 
 def _abstract(*arrays: jax.core.ShapedArray, forms: Multilinear) -> jax.core.ShapedArray:

@@ -23,6 +23,7 @@ from mmface_jax.methods.base import Method
 from mmface_jax.nn import runtime
 from mmface_jax.runs.schedule import Stage
 from mmface_jax.training.devices import Devices
+from mmface_jax.training.packing import Packed, pack
 from mmface_jax.training.state import TrainState, abstract_state
 from mmface_jax.training.step import Metrics, due_periods, train_step
 
@@ -104,23 +105,27 @@ class StagePrograms:
         def train_steps(
             state: TrainState, batches: Batch, stage: Stage, pixels: list[jax.Array], count: int
         ) -> tuple[TrainState, Metrics]:
-            def take(index: int, state: TrainState) -> tuple[TrainState, Metrics]:
-                batch = jax.tree.map(lambda x: x[:, index], batches)
-                images = tuple(map(_gather, pixels, batch.images))
-                return self._step(stage, state, batch._replace(images=images), due)
-
-            def body(index: int, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
-                state, metrics = take(index, carry[0])
-                return state, {k: v.at[index].set(metrics[k]) for k, v in carry[1].items()}
-
             if self.capacity == 1:
                 state, metrics = self._step(stage, state, batches, due)
                 return state, {name: value[None] for name, value in metrics.items()}
-            take = jax.jit(take, inline=True)  # It is traced once, for its shapes and its body.
-            names = jax.eval_shape(take, jnp.zeros((), jnp.int32), state)[1]
-            empty = dict.fromkeys(names, jnp.zeros(self.capacity))
-            result = jax.lax.fori_loop(jnp.int32(0), count, body, (state, empty))
-            return cast(tuple[TrainState, Metrics], result)
+            packed, unpack = pack(state)
+
+            @functools.partial(jax.jit, inline=True)  # It is traced once, for both uses below.
+            def take(index: jax.Array, packed: Packed) -> tuple[Packed, Metrics]:
+                batch = jax.tree.map(lambda x: x[:, index], batches)
+                batch = batch._replace(images=tuple(map(_gather, pixels, batch.images)))
+                state, metrics = self._step(stage, unpack(packed), batch, due)
+                return pack(state)[0], metrics
+
+            def body(index: jax.Array, carry: tuple[Packed, jax.Array]) -> tuple[Packed, jax.Array]:
+                packed, metrics = take(index, carry[0])
+                return packed, carry[1].at[index].set(jnp.stack([*metrics.values()]))
+
+            first = jnp.int32(0)
+            names = jax.eval_shape(take, first, packed)[1]
+            start = packed, jnp.zeros((self.capacity, len(names)))
+            packed, table = jax.lax.fori_loop(first, count, body, start)
+            return unpack(packed), dict(zip(names, table.T, strict=True))
 
         whole, split = self._devices.replicated, self._devices.split
         jitted = runtime.jit(

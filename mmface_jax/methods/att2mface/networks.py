@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from mmface_jax.methods.base import Images
 from mmface_jax.methods.progressive import Growing, blend
 from mmface_jax.nn.activation import Activate, Normalisation
-from mmface_jax.nn.equalised import Conv, Dense
+from mmface_jax.nn.equalised import Conv, Dense, dense_each
 from mmface_jax.nn.minibatch_stddev import minibatch_stddev
 from mmface_jax.nn.resampling import downsample
 
@@ -85,9 +85,7 @@ class Discriminator(Growing):
 
     def stretch_in(self, images: Sequence[jax.Array]) -> jax.Array:
         size = images[0].shape[-2]
-        features = [
-            Dense(self.scaled(CHANNELS, size), name=f"stretch_in_{size}_{modality.name}")(x)
-            for modality, x in zip(self.modalities, images, strict=True)
-        ]
-        # Stacking on a new axis, instead of along the batch, keeps each example on its device.
-        return Activate()(jnp.stack(features, axis=-4))
+        names = (f"stretch_in_{size}_{modality.name}" for modality in self.modalities)
+        # Modalities get an axis of their own, which keeps each example on its device.
+        x = dense_each(dict(zip(names, images, strict=True)), self.scaled(CHANNELS, size))
+        return Activate()(x)

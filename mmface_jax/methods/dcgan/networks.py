@@ -110,7 +110,7 @@ class Discriminator(_Network):
             norm = nn.LayerNorm(1e-5, self.dtype, reduction_axes=(0, 1, 2), name=f"norm_{size}")
             x = leaky_relu(norm(x))
         x = x.reshape(len(conditions), len(images), -1)
-        y = self.dense(1 + self.estimates, "out")(x).astype(jnp.float32)
+        y = self.dense(1 + self.label_logits, "out")(x).astype(jnp.float32)
         return Outputs(y[..., 0], y[..., 1:], x.astype(jnp.float32))
 
     @property
