@@ -31,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     request = parse(sys.argv[1:] if arguments is None else arguments)
     show_messages()
     process.keep_freed_memory()
+    process.ignore_abandoned_writes()
     if request.command != "train":
         process.use_one_tpu_chip()
     try:

@@ -132,4 +132,4 @@ SCORED = {"score.metric": "fid_75px", "score.every": 3, "score.samples": 10}
 
 
 def soak_config(data):
-    return tiny_config(data, steps=120, learning_rate=0.02, **SCORED)
+    return tiny_config(data, steps=160, learning_rate=0.02, **SCORED)

@@ -18,10 +18,12 @@ import orbax.checkpoint  # noqa: F401
 import tensorboardX  # noqa: F401
 
 import mmface_jax.pipeline.training
+from mmface_jax.cli.process import ignore_abandoned_writes
 from mmface_jax.config.cache import cache_folder
 from mmface_jax.io import buckets
 from mmface_jax.runs import history
 from mmface_jax.runs.run import Run
+from mmface_jax.training.meter import Meter
 from tests.builders import score_by_pixels, soak_config
 
 data, workdir, lives, seed = sys.argv[1:]
@@ -45,14 +47,23 @@ def strike(kind, rng):
 
 
 def live(kind, rng):
-    countdown = itertools.count(-rng.randrange(250))
+    """The blow falls some writes after the start, or some writes after one of the first steps."""
+    steps, writes = itertools.count(-rng.randrange(-2, 9)), itertools.count(-rng.randrange(60))
+    is_armed = next(steps) >= 0
+
+    def add(*arguments, original=Meter.add):
+        nonlocal is_armed
+        original(*arguments)
+        is_armed = next(steps) >= 0
 
     def on_event(event, arguments):
         is_ours = event in WRITES and any(word in str(arguments[0]) for word in ("soak/", "upload"))
-        if is_ours and next(countdown) == 0:
+        if is_armed and is_ours and next(writes) == 0:
             strike(kind, rng)
 
+    Meter.add = add
     sys.addaudithook(on_event)
+    ignore_abandoned_writes()
     buckets.RETRY_SECONDS = (0,)
     score_by_pixels(setattr)
     try:

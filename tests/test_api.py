@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -56,9 +55,11 @@ def test_forward_and_reverse_mode_agree_with_a_finite_difference():
     def brightness(latent):
         return model.apply(latent, conditions[0])["visible"].mean()
 
-    forward = jax.jit(lambda z: jax.jvp(brightness, (z,), (jnp.asarray(direction),))[1])(latent)
-    assert forward == pytest.approx(jax.jit(jax.grad(brightness))(latent) @ direction, rel=1e-3)
-    high, low = (brightness(latent + step * direction) for step in (2e-3, -2e-3))
+    forward = float(jax.jit(lambda z: jax.jvp(brightness, (z,), (direction,))[1])(latent))
+    assert forward == pytest.approx(
+        float(jax.jit(jax.grad(brightness))(latent) @ direction), rel=1e-3
+    )
+    high, low = (float(brightness(latent + step * direction)) for step in (2e-3, -2e-3))
     assert forward == pytest.approx((high - low) / 4e-3, rel=0.05)
 
 
@@ -99,8 +100,8 @@ def test_a_run_carries_on_with_an_added_loss_term(example, toy, tmp_path):
     flags |= {"data.path": str(toy)}
 
     def asymmetry(weight):
-        changes = flags | {"symmetry_weight": weight}
-        options = {"overrides": changes, "start_from": tmp_path / "plain", "extend": 30}
+        changes = flags | {"symmetry_weight": weight, "cooldown": "0", "checkpoint_every": "99"}
+        options = {"overrides": changes, "start_from": tmp_path / "plain", "extend": 60}
         mmface_jax.train(example, tmp_path / weight, **options)
         return history.read(Run(tmp_path / weight).metrics)[-1]["generator_asymmetry"]
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # The heap may hold several copies of a block, which would exhaust memory with larger ones.
@@ -28,3 +29,14 @@ def use_one_tpu_chip() -> None:
         os.environ["TPU_VISIBLE_CHIPS"] = "0"
         for bounds in ("PROCESS", "CHIPS_PER_PROCESS", "HOST", "CHIPS_PER_HOST"):
             os.environ[f"TPU_{bounds}_BOUNDS"] = "1,1,1"
+
+
+def ignore_abandoned_writes() -> None:
+    """After a full disk fails a checkpoint, each of Orbax's other writes prints a traceback."""
+    report = sys.unraisablehook
+
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = hook

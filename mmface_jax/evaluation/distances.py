@@ -1,4 +1,4 @@
-"""Comparing two sets of feature vectors."""
+"""Distances between two sets of feature vectors."""
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def _covered(points: np.ndarray, support: np.ndarray, neighbour: int) -> float:
 
 
 def precision_recall(real: np.ndarray, fake: np.ndarray, neighbour: int = 3) -> tuple[float, float]:
-    """Kynkäänniemi et al., arXiv:1904.06991.
+    """Improved precision and recall (Kynkäänniemi et al., arXiv:1904.06991).
 
     A point is covered by a set if it is closer to some member than that member's third
     neighbour. Precision is the share of fakes that the reals cover, and recall the reverse.

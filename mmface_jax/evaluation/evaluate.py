@@ -56,7 +56,7 @@ def evaluate(
 
     The arguments are the flags of `mmface evaluate`. Files are written only if `out` is given.
     """
-    # A lone table is split like any other, whatever it is called.
+    # A table called test.csv means the test split only if a training table lies beside it.
     is_lone = len(with_its_splits(Path(labels))) == 1
     reference = reference or ("" if is_lone else split_of(Path(labels).name)) or "train"
     if reference not in ("train", "test") or judge not in ("finetuned", "frozen"):

@@ -1,4 +1,4 @@
-"""Turning a judge's logits into figures."""
+"""Attribute accuracies and errors, from the attribute classifier's logits."""
 
 import numpy as np
 from scipy.special import expit

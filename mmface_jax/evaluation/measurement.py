@@ -1,4 +1,4 @@
-"""Each metric of one model on one data set."""
+"""Computes each metric for one model on one data set."""
 
 import dataclasses
 import functools

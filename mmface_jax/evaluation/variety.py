@@ -1,4 +1,4 @@
-"""Whether different seeds give different people, and whether they copy training faces."""
+"""Detects mode collapse, where seeds give one person, and memorisation of training faces."""
 
 import numpy as np
 

@@ -60,7 +60,7 @@ def reframe(faces: jax.Array, template: np.ndarray) -> jax.Array:
     matrix = similarity(template * size, LANDMARKS * SIZE)
     scale = np.hypot(*matrix[0, :2])
     shift = LANDMARKS.mean(0) * SIZE - scale * template.mean(0) * size
-    # What the frame lacks stays black. Repeating the edge made strangers look alike.
+    # The padding is black, because repeating the edge makes strangers look alike to SFace.
     faces = jax.image.scale_and_translate(
         faces,
         (len(faces), SIZE, SIZE, faces.shape[-1]),

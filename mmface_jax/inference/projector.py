@@ -36,7 +36,7 @@ SEARCHES: dict[str, tuple[Objective, int]] = {
 
 _CLOSE_UP = 128
 _SURE = 3.0  # The logit of a 95% probability.
-# Chosen on 24 training faces. The picture's own detail hides part of any change, so the
+# These were chosen on 24 training faces. The picture's own detail hides part of any change, so the
 # change is exaggerated, and then weakened again if SFace's similarity falls below `_KEPT`.
 _OVERSHOOT, _TONE_GAIN, _TUNED_SHARE = 1.3, 1.6, 0.3
 _KEPT, _WEAKEST = 0.7, 0.65
@@ -193,7 +193,7 @@ class Projector:
             # The encoder was trained on balanced groups, so the data's prior is added back.
             usual = pool.counts @ (pool.rows[:, len(columns), None] == known)
             chances = softmax(logits[:, start + known] + np.log(usual), axis=1)
-            # The median is nearer on average than the likeliest group.
+            # On average, the median group is closer to the truth than the likeliest one.
             columns.append(known[(chances.cumsum(1) < 0.5).sum(1)])
             start += len(group.values)
         return np.array(columns, np.int8).reshape(-1, len(logits)).T

@@ -15,7 +15,7 @@ from mmface_jax.config.schema import ARCHITECTURE, RESOLUTIONS, Weight
 from mmface_jax.data.batch import Batch
 from mmface_jax.data.conditions import Schema
 from mmface_jax.data.domain import Modality
-from mmface_jax.methods.base import Images
+from mmface_jax.methods.base import Images, Networks
 from mmface_jax.methods.gan import Gan, real_images
 from mmface_jax.methods.objective import Objective, ObjectiveConfig
 from mmface_jax.nn.equalised import Dense
@@ -107,6 +107,15 @@ class ProgressiveGan(Gan):
     def network(self, kind: Callable[..., Network], **fields: object) -> Network:
         shared = self.config.width, self.schema, self.modalities, self.resolution, self.dtype
         return kind(*shared, self.fades, self.config.learned_fade, **fields)
+
+    def discriminate(
+        self, networks: Networks, images: Images, batch: Batch, alpha: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The discriminator's scores and its label logits."""
+        scores, logits = self.discriminator.apply(
+            networks["critic"], images, self.conditions(batch), alpha
+        )
+        return scores, jnp.asarray(logits)
 
     def reals(self, batch: Batch, alpha: jax.Array) -> Images:
         """The real images, blended with their lower resolution as the generated ones are."""

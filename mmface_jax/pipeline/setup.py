@@ -39,12 +39,14 @@ def write_run(plan: Plan, data: Dataset) -> None:
     if plan.kind == "resume" or (origin and origin.run == run):
         manifest = run.manifest
     else:
-        for leftover in ("samples", finetuning.FOLDER):  # From a start that saved no step.
-            shutil.rmtree(run.folder / leftover, ignore_errors=True)
+        # An earlier start that saved no step may have left samples, and another model.
+        shutil.rmtree(run.folder / "samples", ignore_errors=True)
+        if plan.model:
+            plan.model.write(run.folder / finetuning.FOLDER, force=True)
+        else:
+            shutil.rmtree(run.folder / finetuning.FOLDER, ignore_errors=True)
         if origin:
             _copy_checkpoint(origin, run)
-        if plan.model:
-            plan.model.write(run.folder / finetuning.FOLDER)
     if plan.kind != "resume":
         manifest |= {"domain": data.domain, "data": data.fingerprint()}
     networks = abstract_state(build_method(plan.config, data.domain, plan.config.resolution))

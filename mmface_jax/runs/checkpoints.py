@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import errno
 import logging
+import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -99,7 +101,9 @@ class Checkpoints:
             try:
                 manager.save(step, args=ocp.args.PyTreeSave(arrays), force=True)
             except (OSError, ValueError) as error:  # TensorStore raises ValueError.
-                raise files.unwritable(self.path(step), str(error)[:160]) from error
+                causes = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+                cause = next((text for text in causes if text in str(error)), str(error)[:160])
+                raise files.unwritable(self.path(step), cause) from error
             finally:
                 self._remove_leftovers()
 

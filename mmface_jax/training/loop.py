@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
-import functools
+import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import cast
 
 import jax
 import numpy as np
@@ -89,32 +88,25 @@ class Trainer:
 
             compiler = ThreadPoolExecutor(1)
             stack.callback(compiler.shutdown, wait=False, cancel_futures=True)
+            shared = self.config, self.job.sampler, self.devices, compiler
             remaining = [stage for stage in self.stages if stage.end > self.step]
-            build = functools.partial(self._programs, compiler)
-            upcoming = build(remaining[:1])
-            for index in range(len(remaining)):
-                (programs,) = upcoming
+            every = (StagePrograms(self.job.method(s.resolution), s, *shared) for s in remaining)
+            # Looking one stage ahead starts that stage's compiling in the background.
+            for programs, _ in itertools.pairwise(itertools.chain(every, [None])):
+                if not programs or self.stopped:
+                    break
                 if programs.stage != stage:
                     state = self._grown(stage := programs.stage, _on_host(state))
-                upcoming = build(remaining[index + 1 : index + 2])  # It compiles meanwhile.
                 state = self._train_stage(programs, state)
-                if self.stopped:
-                    break
         return state
-
-    def _programs(self, compiler: ThreadPoolExecutor, stages: list[Stage]) -> list[StagePrograms]:
-        shared = self.config, self.job.sampler, self.devices, compiler
-        return [StagePrograms(self.job.method(s.resolution), s, *shared) for s in stages]
 
     def _grown(self, stage: Stage, arrays: Arrays) -> TrainState:
         method = self.job.method(stage.resolution)
         for networks in reversed(self.job.start):
             arrays = starting_arrays(method, networks) | arrays
         state = grow(method, self.config.seed, arrays) if self.run else abstract_state(method)
-        return cast(
-            TrainState,
-            jax.device_put(hosts.broadcast(state), self.devices.replicated, may_alias=False),
-        )
+        state = jax.device_put(hosts.broadcast(state), self.devices.replicated, may_alias=False)
+        return state
 
     def _train_stage(self, programs: StagePrograms, state: TrainState) -> TrainState:
         stage, config = programs.stage, self.config

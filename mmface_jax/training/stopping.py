@@ -1,4 +1,4 @@
-"""Stopping between steps: on SIGTERM, on Ctrl-C, or when time is up."""
+"""Stops training between steps, on SIGTERM, on Ctrl-C or when time is up."""
 
 import contextlib
 import itertools

@@ -45,7 +45,7 @@ class Inception(nn.Module):
         return self.block_e("Mixed_7c.branch", x, by_maximum=self.like_2015).mean((1, 2))
 
     def early(self, x: jax.Array) -> jax.Array:
-        """Down to the 17×17 maps."""
+        """The layers down to the 17×17 feature maps."""
         x = self.conv("Conv2d_1a_3x3", x, 32, (3, 3), stride=2, same=False)
         x = self.conv("Conv2d_2a_3x3", x, 32, (3, 3), same=False)
         x = self.conv("Conv2d_2b_3x3", x, 64, (3, 3), pool=_halve)

@@ -93,11 +93,6 @@ class Att2MFace(ProgressiveGan):
         real, fake = (self.standardised(networks, images) for images in sides)
         return Outcome(self.objective.penalty_terms(score, real, fake, batch))
 
-    def discriminate(
-        self, networks: Networks, images: Images, batch: Batch, alpha: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        return self.discriminator.bind(networks["critic"])(images, self.conditions(batch), alpha)
-
     def standardised(self, networks: Networks, images: Images) -> Images:
         """Gives every modality a mean of 0 and the contrast of a photo.
 

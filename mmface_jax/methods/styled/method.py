@@ -135,11 +135,6 @@ class Styled(ProgressiveGan):
     def augmented(self, networks: Networks, images: Images, batch: Batch) -> Images:
         return ada.augmented(networks["critic"], images, batch) if self.config.augment else images
 
-    def discriminate(
-        self, networks: Networks, images: Images, batch: Batch, alpha: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        return self.discriminator.bind(networks["critic"])(images, self.conditions(batch), alpha)
-
     def projected_cost(self, networks: Networks, images: Images, sign: int) -> jax.Array:
         """It sees only the first modality. The others benefit through the shared trunk."""
         scores = projected.scores(networks, images[0].astype(self.dtype))
