@@ -15,6 +15,7 @@ _HOMES = {
     "config.files": ("load_config",),
     "config.schema": ("GanConfig",),
     "data.batch": ("Batch",),
+    "evaluation.comparison": ("compare",),
     "evaluation.evaluate": ("evaluate",),
     "inference.codes": ("Code",),
     "inference.editing": ("find_faces",),
@@ -25,6 +26,7 @@ _HOMES = {
     "methods.gan": ("Gan",),
     "methods.registry": ("register_method",),
     "methods.styled": ("Styled", "StyledConfig"),
+    "pipeline.encoding": ("encode",),
     "pipeline.training": ("train",),
 }
 
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from mmface_jax.config.files import load_config
     from mmface_jax.config.schema import GanConfig
     from mmface_jax.data.batch import Batch
+    from mmface_jax.evaluation.comparison import compare
     from mmface_jax.evaluation.evaluate import evaluate
     from mmface_jax.inference.codes import Code
     from mmface_jax.inference.editing import find_faces
@@ -43,13 +46,14 @@ if TYPE_CHECKING:
     from mmface_jax.methods.gan import Gan
     from mmface_jax.methods.registry import register_method
     from mmface_jax.methods.styled import Styled, StyledConfig
+    from mmface_jax.pipeline.encoding import encode
     from mmface_jax.pipeline.training import train
 
 __all__ = [
     "Att2MFace", "Att2MFaceConfig", "Batch", "Code", "Diverged", "Faces", "Gan", "GanConfig",
     "Images", "Loss", "Model", "Networks", "Outcome", "Styled", "StyledConfig", "Term", "Terms",
-    "Update", "UserError", "evaluate", "find_faces", "keep_freed_memory", "load", "load_config",
-    "register_method", "save_png", "train",
+    "Update", "UserError", "compare", "encode", "evaluate", "find_faces", "keep_freed_memory",
+    "load", "load_config", "register_method", "save_png", "train",
 ]  # fmt: skip
 
 

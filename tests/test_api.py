@@ -105,7 +105,7 @@ def test_a_run_carries_on_with_an_added_loss_term(example, toy, tmp_path):
         mmface_jax.train(example, tmp_path / weight, **options)
         return history.read(Run(tmp_path / weight).metrics)[-1]["generator_asymmetry"]
 
-    assert asymmetry("50") < 0.8 * asymmetry("0")
+    assert asymmetry("50") < 0.8 * asymmetry("1e-9")
 
 
 def test_a_run_cannot_make_anyone_run_its_code(finished, tmp_path):

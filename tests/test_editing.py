@@ -112,7 +112,8 @@ def test_a_batch_goes_on_past_bad_files_and_leaks_no_location(mmface, model, pho
     assert "synthetic" in result.info["Description"]
     assert np.abs(np.array(result, int) - photos[0]).mean() < 5  # Upright.
     row = table(out)[0]
-    assert (row["file"], row["source_age_is"], row["poor"]) == ("'=me_60+.png", "estimated", "0")
+    assert (row["file"], row["source_age_is"]) == ("'=me_60+.png", "estimated")
+    assert all(int(row["poor"]) == (float(row["similarity"]) < 0.6) for row in table(out)[:4])
     assert mmface("edit", tmp_path / "in/=me.jpg", "--out", out)[0] == 0
     assert mmface(*command)[0] == 2
     assert len(json.loads(mmface(*command, "--force")[1])["results"]) == 4  # Not its own results.

@@ -210,3 +210,14 @@ def test_fine_tuning_keeps_the_faces_under_other_conditions_and_a_new_modality(w
     for hat in (True, False):  # The generator is still waiting for its new critic.
         after = new.generate({"Smiling": True, "Hat": hat}, 25, 4)["visible"]
         assert np.abs(after - before).max() <= 1
+
+
+def test_encode_serves_an_earlier_checkpoint_of_an_unfinished_run(mmface, whole, tmp_path):
+    run = Run(shutil.copytree(whole, tmp_path / "run"))
+    mmface_jax.train(workdir=run.folder, extend=5, overrides={"max_minutes": "1e-9"})
+    assert not mmface_jax.load(run.folder).file.encoder
+    assert mmface("encode", run.folder, "--pairs=8")[0] == 0
+    assert mmface_jax.encode(f"{run}@2", pairs=8) == 2
+    encoders = [mmface_jax.load(f"{run}@{step}").file.encoder for step in (2, 5)]
+    assert not np.array_equal(*(encoder["params.mlp.kernel"] for encoder in encoders))
+    assert run.checkpoints.steps()[-1] == 5

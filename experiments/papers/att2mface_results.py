@@ -88,7 +88,7 @@ def table4(study: Study) -> Rows:
 
 def budget(study: Study, rows: Iterable[str] = METHODS) -> Rows:
     def cells(steps: int, minutes: list[float]) -> dict[str, str]:
-        return {"Steps": f"{steps:,}", "Minutes, with compiling": spread(minutes, 1)}
+        return {"Steps": f"{steps:,}", "Minutes": spread(minutes, 1)}
 
     return [{"Method": ROWS[row][0], **cells(*study.spent(row))} for row in rows]
 

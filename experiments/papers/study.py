@@ -143,14 +143,11 @@ class Study:
         return self.kept(row, metric, measure)
 
     def spent(self, row: str) -> tuple[int, list[float]]:
-        """The steps, and each seed's minutes in them, compiling included."""
+        """The steps, and each seed's minutes in them."""
         minutes = []
         for seed in self.seeds:
             records = history.read(self.run(row, seed).metrics)
-            pairs = zip([{"step": 0}, *records], records, strict=False)
-            minutes.append(
-                sum((b["step"] - a["step"]) * b["seconds_per_step"] for a, b in pairs) / 60
-            )
+            minutes.append(history.minutes(records)[-1])
         return records[-1]["step"], minutes
 
     def _prepared(self) -> Path:

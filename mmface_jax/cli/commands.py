@@ -141,6 +141,17 @@ def evaluate(request: Namespace) -> Result:
     return Result(figures, f"{as_text(figures)}\nSee {request.out / 'report.html'}")
 
 
+def compare(request: Namespace) -> Result:
+    differing = mmface_jax.compare(request.runs, request.out, request.force)
+    text = f"The configs differ in: {', '.join(differing) or 'nothing'}. See {request.out}"
+    return Result({"out": str(request.out), "differences": differing}, text)
+
+
+def encode(request: Namespace) -> Result:
+    step = mmface_jax.encode(request.run, request.pairs)
+    return Result({"step": step}, f"Step {step} has its encoder, so `age` and `edit` can use it.")
+
+
 def export(request: Namespace) -> Result:
     model = mmface_jax.load(request.model)
     model.export(request.out, request.force)

@@ -262,6 +262,28 @@ def _add_evaluate(commands: "Commands") -> None:
     _add_out(parser, "report")
 
 
+def _add_compare(commands: "Commands") -> None:
+    parser = _command(
+        commands, "compare", "show runs side by side on one page",
+        "runs/a runs/b --out compare.html",
+    )  # fmt: skip
+    parser.add_argument("runs", nargs="+", help="two or more runs, each perhaps as RUN@STEP")
+    _add_model(parser, flag=False)
+    _add_out(parser, "compare.html")
+
+
+def _add_encode(commands: "Commands") -> None:
+    parser = _command(
+        commands, "encode", "train the encoder that age and edit need, for any checkpoint",
+        "runs/mine", "runs/mine@4000 --pairs 20000",
+    )  # fmt: skip
+    parser.add_argument("run", help="a run, for its best checkpoint, or RUN@STEP")
+    parser.add_argument(
+        "--pairs", type=int, help="generated faces to train on (default: the run's)"
+    )
+    _add_model(parser, flag=False)
+
+
 def _add_export(commands: "Commands") -> None:
     parser = _command(
         commands,
@@ -306,7 +328,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         _add_studio,
         _add_prepare,
         _add_train,
+        _add_encode,
         _add_evaluate,
+        _add_compare,
         _add_export,
         _add_info,
     ):

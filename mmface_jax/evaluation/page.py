@@ -57,12 +57,13 @@ def curves(
 
     figure = Figure((5, 3), dpi=100, layout="constrained")
     axes = figure.subplots(subplot_kw={"title": title, "xlabel": axis})
-    for name, (x, y) in lines.items():
+    for x, y in lines.values():
         points = list(y)
-        axes.plot(list(x), points, label=name, linewidth=1, marker="." if len(points) < 30 else "")
+        axes.plot(list(x), points, linewidth=1, marker="." if len(points) < 30 else "")
+    # Given outright, a name may start with an underscore. Its dollars must not start mathematics.
+    axes.legend([name.replace("$", r"\$") for name in lines], fontsize="small", loc="best")
     for mark in marks:
         axes.axvline(mark, color="0.85", zorder=0)
-    axes.legend(fontsize="small", loc="best")
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", metadata={"Software": None})
     return png(buffer.getvalue(), title)

@@ -8,6 +8,8 @@ from mmface_jax.inference.generator import Pictures
 from mmface_jax.inference.model import Model
 
 COMPARED_SIZE = 32
+COLLAPSED = 0.35
+"""The variety, relative to real faces, below which a generator counts as collapsed."""
 
 
 def twins(model: Model, pairs: int, seed: int = 0) -> Pictures:

@@ -96,6 +96,8 @@ class Detector:
                     faces.append(face)
             if size >= max(image.shape):
                 break
+        if not faces:  # The picture may be sideways or upside down.
+            return [*filter(None, [self.largest(image)])]
         faces.sort(key=lambda face: face.landmarks[2, 0])
         return [self._refined(image, self._righted(image, face)) for face in faces]
 

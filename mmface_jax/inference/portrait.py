@@ -71,8 +71,7 @@ class Portrait:
         faces = cls.every(image, template)
         if not faces:
             raise UserError(
-                "no face was found in it. Turn it upright, or if it is cropped like the "
-                "model's faces, add --aligned"
+                "no face was found in it. If it is cropped like the model's faces, add --aligned"
             )
         if number is None:
             return min(faces, key=lambda face: np.hypot(*face.matrix[0, :2]))

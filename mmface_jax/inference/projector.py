@@ -112,8 +112,8 @@ class Projector:
     def __init__(self, model: TrainedGenerator, modality: int = 0) -> None:
         if not model.file.encoder:
             raise UserError(
-                "This model has no encoder. A run trains one last, for its best checkpoint: let "
-                "`mmface train` finish, with encoder_pairs above 0, and give the run without @STEP."
+                "This model has no encoder. Train one with `mmface encode RUN`, or RUN@STEP for a "
+                "particular checkpoint. An export gets it when the run is exported again."
             )
         self.model, self.modality = model, model.file.domain.modalities[modality]
         self.template = np.array(model.file.domain.template or TEMPLATE)

@@ -24,6 +24,11 @@ class Term(NamedTuple):
     value: jax.Array
     weight: float | jax.Array | None = 1.0
 
+    @property
+    def is_off(self) -> bool:
+        """A term whose weight is a constant 0 is not logged either."""
+        return isinstance(self.weight, (int, float)) and self.weight == 0
+
 
 Terms = dict[str, Term]
 

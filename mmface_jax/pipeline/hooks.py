@@ -28,7 +28,6 @@ Snapshot = Callable[[Arrays], Model]
 """Makes a model of a training state's EMA generator."""
 
 _GRID_FACES = 32
-_COLLAPSED = 0.35
 _PROXY_SAMPLES = 1000
 _REPORT_SECONDS = 600
 
@@ -37,7 +36,7 @@ def sample_grids(run: Run | None, data: Dataset, snapshot: Snapshot, every: int)
     """Writes the same 32 seeds as samples/STEP.png, warns of collapse, and updates the report."""
     if not run:
         return Hook(every, lambda _: {})
-    folder, real, reported = run.folder / "samples", data.train[0], time.monotonic()
+    real, reported = data.train[0], time.monotonic()
 
     @functools.cache
     def real_spread(size: int) -> float:
@@ -47,11 +46,13 @@ def sample_grids(run: Run | None, data: Dataset, snapshot: Snapshot, every: int)
     def call(state: Arrays) -> Mapping[str, float]:
         nonlocal reported
         model, step = snapshot(state), int(state["step"])
-        with files.folders(folder):
+        with files.folders(run.grid(step).parent):
             grid = images.grid([*model.generate(count=_GRID_FACES).values()])
-            images.save_png(grid, folder / f"{step:07d}.png")
+            images.save_png(grid, run.grid(step))
         pairs = variety.twins(model, 64)[real.modality.name]
-        if (spread := variety.pixel_spread(pairs) / real_spread(data.resolution)) < _COLLAPSED:
+        if (
+            spread := variety.pixel_spread(pairs) / real_spread(data.resolution)
+        ) < variety.COLLAPSED:
             log.warning(
                 "Variety has collapsed at step %d: under equal conditions, different seeds differ "
                 "only %.0f%% as much as real faces do. If that lasts, go back with --from, and "

@@ -99,6 +99,8 @@ def _begin(plan: Plan | None, config: GanConfig) -> tuple[Dataset, list[Networks
                 start += [finetuning.starting_weights(plan.model, first)] if plan.model else []
             setup.write_run(plan, data)
             plan.run.publish()
+            if plan.origin:
+                log.info("Branching from %s, with the %s method.", plan.origin, config.method)
             path = f"{plan.run.address}/data" if data.folder == plan.run.folder / "data" else path
             _warn_if_small(data, config.batch_size)
     path, fingerprint = hosts.gather((path, data.fingerprint() if data else {}))[0]

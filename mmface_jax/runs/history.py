@@ -1,9 +1,8 @@
-"""A run's metrics: `metrics.jsonl`, and the same figures for TensorBoard."""
+"""A run's `metrics.jsonl`."""
 
-import contextlib
+import itertools
 import json
-import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,48 +23,11 @@ def write(path: Path, records: list[Record]) -> None:
     files.write_text(path, "".join(json.dumps(record) + "\n" for record in records))
 
 
-class History:
-    """Appends records, after dropping those of the steps that a resume is about to take again."""
-
-    def __init__(self, path: Path, tensorboard: Path, step: int) -> None:
-        # `SummaryWriter` has its own thread, where a full disk would print a traceback and hang.
-        from tensorboardX.event_file_writer import EventsWriter  # Slow to import.
-        from tensorboardX.proto.event_pb2 import SessionLog
-
-        self._path, self._tensorboard = path, tensorboard
-        self.records = [record for record in read(path) if record["step"] <= step]
-        write(path, self.records)
-        with files.writing(tensorboard):
-            tensorboard.mkdir(exist_ok=True)
-            self._events = EventsWriter(str(tensorboard / "events"))
-        self._write_event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
-
-    def append(self, record: Record) -> None:
-        """Adds a record. One for the same step as the last record takes its place."""
-        if self.records and self.records[-1]["step"] == record["step"]:
-            self.records[-1] = record
-            write(self._path, self.records)
-        else:
-            with files.writing(self._path), self._path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(record) + "\n")
-            self.records.append(record)
-        scalars = [
-            {"tag": name, "simple_value": value}
-            for name, value in record.items()
-            if name != "step" and not isinstance(value, str)
-        ]
-        self._write_event(step=record["step"], summary={"value": scalars})
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):  # The failed write has been reported already.
-            self._events.close()
-
-    def _write_event(self, **fields: object) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        with files.writing(self._tensorboard):
-            self._events.write_event(Event(wall_time=time.time(), **fields))
-            self._events.flush()
+def minutes(records: Sequence[Record]) -> list[float]:
+    """The time spent in training steps by each record."""
+    pairs = itertools.pairwise([{"step": 0}, *records])
+    spans = ((b["step"] - a["step"]) * b["seconds_per_step"] / 60 for a, b in pairs)
+    return [*itertools.accumulate(spans)]
 
 
 def best_steps(records: list[Record], saved: Collection[int]) -> dict[int, int]:

@@ -65,7 +65,7 @@ class ModelFile:
         """The encoder's variables. They are empty if the model has no encoder."""
         if isinstance(source := self.encoder_source, dict):
             return source
-        cure = "Remove it, and `mmface train` on the run trains it again."
+        cure = "Remove it, and `mmface encode` on the run trains it again."
         return read_arrays(source, cure) if source.exists() else {}
 
     @functools.cached_property

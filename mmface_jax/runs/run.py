@@ -93,6 +93,9 @@ class Run:
     def metrics(self) -> Path:
         return self.folder / "metrics.jsonl"
 
+    def grid(self, step: int) -> Path:
+        return self.folder / "samples" / f"{step:07d}.png"
+
     def encoder(self, step: int) -> Path:
         """Where the encoder for that step's generator is, once it has been trained."""
         return self.folder / "encoders" / f"{step}.safetensors"

@@ -6,6 +6,7 @@ import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import cast
 
 import jax
 import numpy as np
@@ -105,8 +106,8 @@ class Trainer:
         for networks in reversed(self.job.start):
             arrays = starting_arrays(method, networks) | arrays
         state = grow(method, self.config.seed, arrays) if self.run else abstract_state(method)
-        state = jax.device_put(hosts.broadcast(state), self.devices.replicated, may_alias=False)
-        return state
+        state = hosts.broadcast(state)
+        return cast(TrainState, jax.device_put(state, self.devices.replicated, may_alias=False))
 
     def _train_stage(self, programs: StagePrograms, state: TrainState) -> TrainState:
         stage, config = programs.stage, self.config
@@ -149,18 +150,18 @@ class Trainer:
             if has_hooks:  # Scoring can take minutes, which a process that must stop may not have.
                 record |= {_DEFERRED: 1} if self.stopped else self._hook_figures(arrays, stage)
             if self._recorder:
-                self._recorder.history.append(record)
+                self._recorder.log(record)
                 if saving or "score" in record:
                     self._recorder.save(self.step, arrays)
         meter.restart()
 
     def _run_deferred_hooks(self, state: TrainState, stage: Stage) -> None:
-        last = {**r[-1]} if self._recorder and (r := self._recorder.history.records) else {}
+        last = {**r[-1]} if self._recorder and (r := self._recorder.records) else {}
         if hosts.gather(last.pop(_DEFERRED, False) and last["step"] == self.step)[0]:
             with hosts.together():
                 last |= self._hook_figures(_on_host(state), stage)
                 if self._recorder:
-                    self._recorder.history.append(last)
+                    self._recorder.log(last)
 
     def _hook_figures(self, arrays: Arrays, stage: Stage) -> Record:
         due = (hook for hook in self.job.hooks if self._is_due(stage, hook.every))

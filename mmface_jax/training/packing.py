@@ -33,7 +33,7 @@ def pack(state: TrainState) -> tuple[Packed, Callable[[Packed], TrainState]]:
         arrays = {int(name): array for name, array in packed.items() if name not in unravel}
         for name, split in unravel.items():
             arrays |= split(packed[name])
-        whole: TrainState = structure.unflatten(arrays[index] for index in range(len(arrays)))
+        whole: TrainState = jax.tree.unflatten(structure, (arrays[i] for i in range(len(arrays))))
         return whole
 
     return packed, unpack

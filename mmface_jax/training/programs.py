@@ -127,14 +127,16 @@ class StagePrograms:
             packed, table = jax.lax.fori_loop(first, count, body, start)
             return unpack(packed), dict(zip(names, table.T, strict=True))
 
+        inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), self._example())
         whole, split = self._devices.replicated, self._devices.split
         jitted = runtime.jit(
             train_steps, donate_argnums=0, in_shardings=(whole, split, whole, whole, whole),
             out_shardings=whole,
         )  # fmt: skip
-        return cast(jax.stages.Wrapped, jitted).lower(*self._abstract_inputs()).compile()
+        return cast(jax.stages.Wrapped, jitted).lower(*inputs).compile()
 
-    def _abstract_inputs(self) -> tuple[object, ...]:
+    def _example(self) -> tuple[object, ...]:
+        """Arguments with the program's shapes and types."""
         state, batch = abstract_state(self.method), self._sampler.choose(0)
         if self.capacity == 1:
             images = (_pixels((self._sampler.batch_size, *shape[1:])) for shape in self._shapes)

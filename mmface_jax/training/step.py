@@ -36,7 +36,7 @@ def gradients(
         for loss in losses:
             outcome = loss.compute(current, batch, alpha)
             value += loss.every * outcome.value
-            metrics.update({name: term.value for name, term in outcome.terms.items()})
+            metrics.update({name: t.value for name, t in outcome.terms.items() if not t.is_off})
             state.update(outcome.state or {})
         return value, (metrics, state)
 
