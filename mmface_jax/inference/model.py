@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 import numpy as np
 
-from mmface_jax.data.conditions import AGE, AGE_MIDDLES, UNKNOWN, age_group
+from mmface_jax.data.conditions import AGE, AGE_MIDDLES, MAX_AGE, UNKNOWN, age_group
 from mmface_jax.errors import UserError
-from mmface_jax.inference.codes import Code
+from mmface_jax.inference.codes import KEY, Code
 from mmface_jax.inference.generator import Attributes, Pictures, TrainedGenerator
 from mmface_jax.runs.modelfile import open_model
 
@@ -22,6 +22,8 @@ Details = dict[str, int | str | None]
 AMOUNT = 0.4
 MAX_FACES = 100_000
 MAX_FRAMES = 1000
+_CLOSE_UP = 256
+_PAPER, _TINT = 0.85, 20  # Paper's least brightness, and its most colour in grey levels.
 
 
 class Faces(dict[str, np.ndarray]):
@@ -35,6 +37,24 @@ class Faces(dict[str, np.ndarray]):
     def __init__(self, pictures: Pictures, details: list[Details], codes: list[Code]) -> None:
         super().__init__(pictures)
         self.details, self.codes = details, codes
+
+
+class Survey(NamedTuple):
+    """What a picture holds, in the terms of `Model.edit`'s options.
+
+    Attributes:
+        preview: The whole picture, made small.
+        faces: A close-up of each face, in the order in which `face` counts them.
+        largest: The face that is used by default, if any was found.
+        modality: "sketch" if it looks like one and the model has them, or else the first modality.
+        aligned: It is a generated PNG, which is always taken as cropped.
+    """
+
+    preview: np.ndarray
+    faces: list[np.ndarray]
+    largest: int | None
+    modality: str
+    aligned: bool
 
 
 class Model(TrainedGenerator):
@@ -59,9 +79,9 @@ class Model(TrainedGenerator):
                 conditions stay unless given. Or a seed, with the conditions that it had before.
             amount: How far to vary it, from 0 (not at all) to 1 (a stranger).
         """
-        latents, labels = self.draw(attributes, age, count, seed, like, amount)
-        pictures = self.render(latents, self.schema.encode(labels))
-        return Faces(pictures, self.details(labels, seed, like), self.codes(latents, labels))
+        codes = self.draw_codes(attributes, age, count, seed, like, amount)
+        labels = np.stack([code.labels for code in codes])
+        return Faces(self.render(*self.inputs_of(codes)), self.details(labels, seed, like), codes)
 
     def inputs(
         self, attributes: Attributes = None, age: float | str | None = None, count: int = 8,
@@ -78,25 +98,57 @@ class Model(TrainedGenerator):
         age: float | str | None = None,
     ) -> Pictures:
         """One generated face with attributes anywhere from 0 to 1, and any age in years."""
+        return self.render(*self.inputs_of([self.adjusted(face, attributes, age)]))
+
+    def adjusted(
+        self,
+        face: Like,
+        attributes: Mapping[str, float] | None = None,
+        age: float | str | None = None,
+    ) -> Code:
+        """The code of `adjust`'s face, which keeps those levels when it is saved or varied."""
         code = self._code(face, None, None)
-        conditions = self.schema.encode(code.labels)
+        labels, levels = code.labels.copy(), dict(code.levels)
         for name, value in (attributes or {}).items():
             if not 0 <= value <= 1:
                 raise UserError(f"'{name}' must be from 0 to 1, not {value}.")
             self.schema.request({name: True})  # Refuses what is not an attribute.
-            conditions[self.schema.column(name)] = 2 * value - 1
+            column = self.schema.column(name)
+            labels[column], levels[self.attributes[column]] = value > 0.5, float(value)
         if age is not None:
-            start, groups = self.schema.column(AGE.name), np.arange(len(AGE.values))
-            typical = AGE_MIDDLES[age_group(age, exact=True)]
-            known = self.file.trained_values(start)
-            place = np.interp(
-                typical if isinstance(age, str) else age,
-                np.take(AGE_MIDDLES, known),
-                np.arange(len(known)),
-            )
-            conditions[start + groups] = 0
-            conditions[start + known] = (1 - np.abs(place - np.arange(len(known)))).clip(0)
-        return self.render(code.latent[None], conditions[None])
+            column, group = self.schema.column(AGE.name), age_group(age, exact=True)
+            known = self.file.trained_values(column)
+            labels[column] = known[np.abs(known - group).argmin()]
+            levels[AGE.name] = float(AGE_MIDDLES[group] if isinstance(age, str) else age)
+        return code._replace(labels=labels, levels=levels)
+
+    def levels(self, code: Code) -> dict[str, float]:
+        """Each of a face's attributes from 0 to 1, and its "age" in years."""
+        levels = dict(zip(self.attributes, code.labels.tolist(), strict=False))
+        if self.ages:
+            levels[AGE.name] = AGE_MIDDLES[code.labels[self.schema.column(AGE.name)]]
+        return {**levels, **code.levels}
+
+    def survey(self, picture: "Picture") -> Survey:
+        """Finds a picture's faces, and tells a sketch from a photo."""
+        from mmface_jax.faces.align import TEMPLATE
+        from mmface_jax.inference import editing, portrait
+        from mmface_jax.io import images
+
+        template = np.array(self.file.domain.template or TEMPLATE)
+        with editing._naming(picture):
+            image = portrait.read(picture)
+            aligned = isinstance(picture, (str, Path)) and images.has_mark(Path(picture), KEY)
+            found = [] if aligned else portrait.Portrait.every(image, template)
+        largest = min(found, key=lambda face: np.hypot(*face.matrix[0, :2]), default=None)
+        small = images.to_pil(image)
+        small.thumbnail((2 * _CLOSE_UP, 2 * _CLOSE_UP))
+        preview = np.atleast_3d(np.asarray(small))
+        face = largest.crop(_CLOSE_UP) if largest else preview
+        drawn = np.median(face) > 255 * _PAPER and np.ptp(face, axis=-1).mean() < _TINT
+        modality = "sketch" if drawn and "sketch" in self.modalities else self.modalities[0]
+        close_ups = [each.close_up(_CLOSE_UP) for each in found]
+        return Survey(preview, close_ups, largest.number if largest else None, modality, aligned)
 
     def age(
         self,
@@ -183,6 +235,34 @@ class Model(TrainedGenerator):
         latents = [rng.standard_normal(self.latent_size, np.float32) for rng in rngs]
         return np.stack(latents), np.stack([self.file.pool.complete(rng, wanted) for rng in rngs])
 
+    def draw_codes(
+        self, attributes: Attributes = None, age: float | str | None = None, count: int = 8,
+        seed: int = 0, like: Like | None = None, amount: float = AMOUNT,
+    ) -> list[Code]:  # fmt: skip
+        """The codes of `generate`'s faces. A variation keeps the levels that are not asked anew."""
+        codes = self.codes(*self.draw(attributes, age, count, seed, like, amount))
+        if like is None:
+            return codes
+        free = self.request(attributes, age) == UNKNOWN
+        levels = self._code(like, attributes, age).levels
+        kept = {name: level for name, level in levels.items() if free[self.schema.column(name)]}
+        return [code._replace(levels=kept) for code in codes]
+
+    def inputs_of(self, codes: Sequence[Code]) -> tuple[np.ndarray, np.ndarray]:
+        """The latents and the conditions from which `apply` makes these faces."""
+        conditions = self.schema.encode(np.stack([code.labels for code in codes]))
+        for row, code in zip(conditions, codes, strict=True):
+            for name, level in code.levels.items():
+                column = self.schema.column(name)
+                if name in self.attributes:
+                    row[column] = 2 * level - 1
+                    continue
+                known = self.file.trained_values(column)
+                places = np.arange(len(known))
+                place = np.interp(level, np.take(AGE_MIDDLES, known), places)
+                row[column + known] = (1 - np.abs(place - places)).clip(0)
+        return np.stack([code.latent for code in codes]), conditions
+
     def codes(self, latents: np.ndarray, labels: np.ndarray) -> list[Code]:
         return [Code(*pair, self.file.fingerprint) for pair in zip(latents, labels, strict=True)]
 
@@ -195,7 +275,16 @@ class Model(TrainedGenerator):
         shapes = (self.latent_size,), (len(self.schema.fields),)
         if (code.model, (code.latent.shape, code.labels.shape)) != (self.file.fingerprint, shapes):
             raise UserError("That face was made by another model. Give the same --model.")
+        if not self._is_sound(code):
+            raise UserError("That face's conditions are damaged. Use another copy of it.")
         return code
+
+    def _is_sound(self, code: Code) -> bool:
+        sizes = [2] * len(self.attributes) + [len(group.values) for group in self.schema.groups]
+        highest = dict.fromkeys(self.attributes, 1) | ({AGE.name: MAX_AGE} if self.ages else {})
+        return all(0 <= x < size for x, size in zip(code.labels, sizes, strict=True)) and all(
+            0 <= level <= highest.get(name, -1) for name, level in code.levels.items()
+        )
 
     def details(self, labels: np.ndarray, seed: int, like: Like | None) -> list[Details]:
         """Each face's seed and conditions. A variation has no seed that would reproduce it."""
