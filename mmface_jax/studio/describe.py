@@ -1,95 +1,118 @@
-"""The tab that generates faces from a description, and refines a chosen one."""
+"""The tab that generates faces from a description, and refines a chosen one.
 
+The browser holds its whole state, so it outlives a reload and the server.
+"""
+
+import dataclasses
+import math
+import shutil
+from pathlib import Path
 from typing import Any
 
-import gradio as gr
+from mmface_jax import Code, Model, UserError
+from mmface_jax.studio import uploads
+from mmface_jax.studio.panel import Event, View, render
+from mmface_jax.studio.pictures import face_address, face_file_name
 
-from mmface_jax import Code, Faces, Model
-from mmface_jax.studio.widgets import Shelf, attribute_choices, plain_errors, wishes
-
-_COUNT = 8
-_ANY = "Any"
-_AT_ONCE: dict[str, Any] = {
-    "queue": False,
-    "show_progress": "hidden",
-    "trigger_mode": "always_last",
-}
+_COUNT, _HISTORY = 8, 100
+_AMOUNTS = (0.05, 1)
 
 
-def describe_tab(page: gr.Blocks, model: Model, shelf: Shelf) -> None:
-    model.adjust(model.generate(count=_COUNT).codes[0])  # Compiles now, not at the first click.
-    seed, shown, picked = gr.State(0), gr.State(), gr.State()
-    with gr.Row():
-        with gr.Column(scale=1, min_width=260):
-            answers = attribute_choices(model, _ANY)
-            age = gr.Radio([_ANY, *model.ages], value=_ANY, label="Age", visible=bool(model.ages))
-            more = gr.Button("Other faces", variant="primary")
-        with gr.Column(scale=3):
-            gallery = gr.Gallery(
-                label="Candidates: pick one", columns=4, allow_preview=False, interactive=False,
-                buttons=[], elem_id="candidates",
-            )  # fmt: skip
-            with gr.Row():
-                with gr.Column(scale=3):
-                    chosen = gr.Image(
-                        label="Your face", interactive=False, buttons=["download"], elem_id="chosen"
-                    )
-                    amount = gr.Slider(0, 1, 0.4, step=0.05, label="How different")
-                    vary = gr.Button("Variations of this face")
-                with gr.Column(scale=2):
-                    sliders = [
-                        gr.Slider(0, 1, step=0.05, label=name.replace("_", " "), buttons=[])
-                        for name in model.attributes
-                    ]
-                    years = gr.Slider(
-                        10, 68, step=1, label="Years", visible=bool(model.ages), buttons=[]
-                    )
+@dataclasses.dataclass
+class Description:
+    """The tab's state. Each face is the text of its `Code`.
 
-    def show(request: gr.Request, faces: Faces) -> tuple[Faces, list[str]]:
-        views = enumerate(zip(*faces.values(), strict=True), 1)
-        return faces, [shelf.put(request, f"face_{number}", face) for number, face in views]
+    Attributes:
+        answers: "Yes" or "No" by attribute, and a group for "age". An empty answer means any.
+        history: The faces that were picked, moved or varied, oldest first.
+    """
 
-    def candidates(request: gr.Request, first: int, group: str, *given: str) -> tuple[object, ...]:
-        with plain_errors():
-            age = None if group == _ANY else group
-            return show(request, model.generate(wishes(model, given), age, _COUNT, first))
+    answers: dict[str, str] = dataclasses.field(default_factory=dict)
+    seed: int = 0
+    amount: float = 0.4
+    candidates: list[str] = dataclasses.field(default_factory=list)
+    face: str = ""
+    history: list[str] = dataclasses.field(default_factory=list)
 
-    def variations(
-        request: gr.Request, code: Code, first: int, far: float, old: int, *levels: float
-    ) -> tuple[object, ...]:
-        attributes = {
-            name: level > 0.5 for name, level in zip(model.attributes, levels, strict=True)
-        }
-        with plain_errors():
-            age = old if model.ages else None
-            return show(request, model.generate(attributes, age, _COUNT, first, code, far))
+    def pick(self, face: str) -> None:
+        self.face = face
+        self.history = [*dict.fromkeys([*self.history, face])][-_HISTORY:]
 
-    def adjusted(request: gr.Request, code: Code, old: int, *levels: float) -> str:
-        attributes = dict(zip(model.attributes, levels, strict=True))
-        with plain_errors():
-            face = model.adjust(code, attributes, old if model.ages else None)
-        return shelf.put(request, "face", [view[0] for view in face.values()])
 
-    def choose(request: gr.Request, faces: Faces, index: int = 0) -> tuple[object, ...]:
-        code, details = faces.codes[index], faces.details[index]
-        years = model.ages.get(str(details.get("age")), 10)
-        levels = [years, *(int(details[name] or 0) for name in model.attributes)]
-        return code, adjusted(request, code, *levels), *levels
+def wishes(answers: dict[str, str]) -> tuple[dict[str, bool], str | None]:
+    """The attributes and the age group that some answers ask for."""
+    given = {name: answer for name, answer in answers.items() if answer}
+    age = given.pop("age", None)
+    return {name: answer == "Yes" for name, answer in given.items()}, age
 
-    def pick(request: gr.Request, event: gr.SelectData, faces: Faces) -> tuple[object, ...]:
-        return choose(request, faces, event.index)
 
-    def advance(first: int) -> int:
-        return first + _COUNT
+class DescribeTab:
+    def __init__(self, model: Model, folder: Path) -> None:
+        self._model, self._folder = model, folder
+        self._ranges: dict[str, tuple[float, float]] = dict.fromkeys(model.attributes, (0, 1))
+        if years := model.ages.values():
+            self._ranges["age"] = min(years), max(years)
 
-    described, face = [seed, age, *answers], [picked, chosen, years, *sliders]
-    listing = [shown, gallery]
-    page.load(candidates, described, listing, **_AT_ONCE).then(choose, shown, face, **_AT_ONCE)
-    gr.on([c.input for c in (age, *answers)], candidates, described, listing, **_AT_ONCE)
-    more.click(advance, seed, seed, **_AT_ONCE).then(candidates, described, listing, **_AT_ONCE)
-    gallery.select(pick, shown, face, **_AT_ONCE)
-    levels = [years, *sliders]
-    gr.on([s.input for s in levels], adjusted, [picked, *levels], chosen, **_AT_ONCE)
-    vary.click(advance, seed, seed, **_AT_ONCE).then(
-        variations, [picked, seed, amount, *levels], listing, **_AT_ONCE
-    )
+    def restore(self, saved: Any) -> Description:
+        try:
+            state = Description(**saved)
+            self._model.adjusted(Code.from_text(state.face))
+        except (TypeError, UserError):  # The page is new, or its storage is not this model's.
+            self._describe(state := Description(), {}, 0)
+        return state
+
+    def update(self, state: Description, event: Event) -> None:
+        match event:
+            case ("answer", name, answer):
+                self._describe(state, state.answers | {name: answer}, state.seed)
+            case ("more", _, _):
+                self._describe(state, state.answers, state.seed + _COUNT)
+            case ("pick", _, face):
+                state.pick(self._model.adjusted(Code.from_text(face)).as_text())
+            case ("slide", name, text):
+                self._slide(state, name, text)
+            case ("amount", _, text):
+                state.amount = _number(text, "How different", *_AMOUNTS)
+            case ("vary", _, _):
+                state.seed += _COUNT
+                like = Code.from_text(state.face)
+                codes = self._model.draw_codes(None, None, _COUNT, state.seed, like, state.amount)
+                state.candidates = [code.as_text() for code in codes]
+                state.pick(state.face)
+            case ("open", _, upload):
+                with uploads.claimed(upload, self._folder) as path:
+                    state.pick(self._model.adjusted(path).as_text())
+                shutil.rmtree(path.parent)
+
+    def draw(self, state: Description) -> View:
+        code = Code.from_text(state.face)
+        framed = [x for x in state.candidates if (Code.from_text(x).latent == code.latent).all()]
+        html = render(
+            "describe.html", model=self._model, state=state, framed=framed, amounts=_AMOUNTS,
+            levels=self._model.levels(code), ranges=self._ranges, address=face_address,
+            file_name=face_file_name,
+        )  # fmt: skip
+        return View(html, dataclasses.asdict(state))
+
+    def _describe(self, state: Description, answers: dict[str, str], seed: int) -> None:
+        faces = [code.as_text() for code in self._model.draw_codes(*wishes(answers), _COUNT, seed)]
+        state.answers, state.seed, state.candidates, state.face = answers, seed, faces, faces[0]
+
+    def _slide(self, state: Description, name: str, text: str) -> None:
+        label = "Years" if name == "age" else name.replace("_", " ")
+        level, code = _number(text, label, *self._ranges[name]), Code.from_text(state.face)
+        attributes, age = ({}, level) if name == "age" else ({name: level}, None)
+        moved = self._model.adjusted(code, attributes, age).as_text()
+        # A pick keeps its place in the history while its sliders move.
+        state.history = [moved if face == state.face else face for face in state.history]
+        state.pick(moved)
+
+
+def _number(text: str, label: str, least: float, most: float) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not least <= number <= most:
+        raise UserError(f"{label} must be a number from {least} to {most}.")
+    return number

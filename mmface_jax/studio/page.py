@@ -1,34 +1,35 @@
-"""The page's frame."""
+"""The page's frame, and the routes that it needs besides Gradio's."""
 
 from pathlib import Path
-from typing import cast
 
 import gradio as gr
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
 
 from mmface_jax import Model
-from mmface_jax.studio.describe import describe_tab
-from mmface_jax.studio.photos import photos_tab
-from mmface_jax.studio.widgets import Shelf
-
-STYLE = """
-.gradio-container { max-width: 1200px !important; margin: auto; }
-#candidates .thumbnail-item, #results .thumbnail-item { aspect-ratio: auto; }
-.grid-wrap { min-height: 0 !important; max-height: none !important; padding-top: 32px !important; }
-#chosen .image-frame, #chosen img { width: 100%; object-fit: contain; }
-"""
+from mmface_jax.studio.describe import DescribeTab
+from mmface_jax.studio.panel import panel
+from mmface_jax.studio.photos import PhotosTab
+from mmface_jax.studio.pictures import face_route
+from mmface_jax.studio.visits import Visits
 
 
-def build(model: Model, folder: Path) -> gr.Blocks:
-    """`folder` is where the page may keep pictures."""
-    shelf = Shelf(folder)
+def build(model: Model, inbox: Path, visits: Visits) -> tuple[gr.Blocks, list[Route]]:
+    """`inbox` is the folder that Gradio serves, and in which it receives uploads."""
+    (folder := inbox / "pages").mkdir(parents=True)
+
+    async def leave(request: Request) -> Response:
+        visits.leave((await request.body()).decode(errors="replace"))
+        return Response(status_code=204)
+
     with gr.Blocks(title="mmface studio", analytics_enabled=False) as page:
         gr.Markdown(
             "# mmface studio\n"
             "A generated face is an illustration, never evidence of who someone is."
         )
         with gr.Tab("Describe"):
-            describe_tab(page, model, shelf)
+            panel(DescribeTab(model, folder), storage=f"mmface-{model.file.fingerprint}")
         with gr.Tab("Age and edit"):
-            photos_tab(model, shelf)
-        page.unload(shelf.clear)
-    return cast(gr.Blocks, page)
+            panel(PhotosTab(model, folder, visits), farewell="/leave")
+    return page, [face_route(model, folder), Route("/leave", leave, methods=["POST"])]

@@ -1,91 +1,85 @@
-"""The tab that ages and edits a real face."""
+"""The tab that ages, edits and translates a real face. The server holds its state."""
 
+import dataclasses
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-import gradio as gr
+from mmface_jax import Model, UserError, save_png
+from mmface_jax.studio import uploads
+from mmface_jax.studio.job import Choices, Job
+from mmface_jax.studio.panel import Event, View, render
+from mmface_jax.studio.pictures import file_address
+from mmface_jax.studio.visits import Upload, Visit, Visits
 
-import mmface_jax
-from mmface_jax import Model, UserError
-from mmface_jax.studio.widgets import Shelf, attribute_choices, plain_errors, wishes
-
-_ESTIMATE = "Estimate it"
-_PROGRESS = gr.Progress()  # Gradio gives each call its own.
+_BUSY_REFRESH, _IDLE_REFRESH = 0.5, 30
 
 
-def photos_tab(model: Model, shelf: Shelf) -> None:
-    number = gr.State()
-    with gr.Row():
-        with gr.Column(scale=1, min_width=260):
-            upload = gr.File(label="A photo or a sketch", height=150, elem_id="upload")
-            modality = gr.Radio(model.modalities, value=model.modalities[0], label="It is a")
-            aligned = gr.Checkbox(label="Already cropped")
-            age = gr.Dropdown([_ESTIMATE, *model.ages], label="Age now", visible=bool(model.ages))
-            with gr.Accordion("Change attributes too", open=not model.ages):
-                answers = attribute_choices(model, "Keep")
-            go = gr.Button("Show every age" if model.ages else "Edit", variant="primary")
-        with gr.Column(scale=3):
-            found = gr.Gallery(
-                label="Faces: pick one", columns=8, fit_columns=False, allow_preview=False,
-                interactive=False, buttons=[], elem_id="found",
-            )  # fmt: skip
-            note = gr.Textbox(show_label=False, container=False, interactive=False, elem_id="note")
-            results = gr.Gallery(
-                label="Results", columns=3, interactive=False, elem_id="results",
-                buttons=["download", "fullscreen"],
-            )  # fmt: skip
-            downloads = gr.File(
-                label="Full size", file_count="multiple", interactive=False, elem_id="downloads"
-            )
+class PhotosTab:
+    def __init__(self, model: Model, folder: Path, visits: Visits) -> None:
+        self._model, self._folder, self._visits = model, folder, visits
+        self._worker = ThreadPoolExecutor(1)  # One job already uses every core.
+        possible = {"age": model.ages, "edit": True, "translate": len(model.modalities) > 1}
+        self._tasks = [task for task, is_possible in possible.items() if is_possible]
 
-    def forget() -> tuple[object, ...]:
-        return None, None, "", None, None
+    def restore(self, saved: str | None) -> Visit:
+        return self._visits.find(saved)
 
-    def look(request: gr.Request, path: str) -> tuple[object, ...]:
-        with plain_errors(path):
-            faces = mmface_jax.find_faces(path)
-        shown = [(shelf.put(request, "face", [face]), str(n)) for n, face in enumerate(faces, 1)]
-        if not faces:
-            return None, 'No face was found. If the picture is only a face, tick "Already cropped".'
-        return shown, f"Found {len(faces)} faces. Pick one, or the largest is used." * (
-            len(faces) > 1
-        )
+    def update(self, visit: Visit, event: Event) -> None:
+        if event.action == "open":
+            visit.replace_upload(self._open(event.value))
+        elif event.action == "clear":
+            visit.replace_upload(None)
+        elif visit.upload:
+            self._change(visit.upload, event)
 
-    def pick(event: gr.SelectData) -> tuple[int, str]:
-        return event.index + 1, f"Face {event.index + 1} is chosen."
+    def draw(self, visit: Visit) -> View:
+        job = visit.upload and visit.upload.job
+        # This is read once and first, or a job that ends meanwhile would never be shown.
+        running = bool(job and job.running)
+        html = render(
+            "photos.html", model=self._model, tasks=self._tasks, expired=visit.expired,
+            upload=visit.upload, job=job, running=running, address=file_address,
+        )  # fmt: skip
+        return View(html, visit.key, _BUSY_REFRESH if running else _IDLE_REFRESH)
 
-    def change(
-        request: gr.Request,
-        progress: gr.Progress = _PROGRESS,
-        *inputs: Any,
-    ) -> tuple[object, ...]:
-        path, face, kind, is_cropped, now, *given = inputs
-        with plain_errors(path):
-            if not path:
-                raise UserError("Drop in a picture first.")
-            options = {
-                "attributes": wishes(model, given), "modality": kind, "aligned": is_cropped,
-                "face": None if is_cropped else face,
-                "current_age": None if now == _ESTIMATE else now,
-                "progress": progress,
-            }  # fmt: skip
-            edits = (
-                model.age(path, **options).edits
-                if model.ages
-                else {"edited": model.edit(path, **options)}
-            )
-        shown, files = [], []
-        for name, edit in edits.items():
-            stem = f"{Path(path).stem[:50]}_{name}"
-            views = [edit.close_up] if kind == model.modalities[0] else edit.values()
-            caption = f"{name}: similarity {edit.similarity:.2f}{', poor' * edit.poor}"
-            shown.append((shelf.put(request, stem, views), caption))
-            files.append(shelf.put(request, stem, [edit.picture]))
-        return f"Taken to be {edit.source.age} now." if model.ages else "", shown, files
+    def _open(self, upload: str) -> Upload:
+        with uploads.claimed(upload, self._folder) as path:
+            survey = self._model.survey(path)
+            folder, small = Path(tempfile.mkdtemp(dir=path.parent)), [survey.preview, *survey.faces]
+            preview, *faces = paths = [folder / f"{number}.png" for number in range(len(small))]
+            for pixels, target in zip(small, paths, strict=True):
+                save_png(pixels, target, synthetic=False)
+        task = self._tasks[0] if survey.modality == self._model.modalities[0] else "translate"
+        choices = Choices(task, survey.modality, survey.largest, survey.aligned)
+        return Upload(path, preview, faces, survey.aligned, choices)
 
-    everything = [number, found, note, results, downloads]
-    upload.upload(forget, None, everything).then(look, upload, [found, note])
-    upload.clear(forget, None, everything)
-    found.select(pick, None, [number, note], show_progress="hidden")
-    inputs = [upload, number, modality, aligned, age, *answers]
-    go.click(change, inputs, [note, results, downloads], show_progress_on=results)
+    def _change(self, upload: Upload, event: Event) -> None:
+        old = new = upload.choices
+        match event:
+            case ("face", _, number):
+                new = dataclasses.replace(old, face=int(number))
+            case ("aligned", _, ticked):
+                new = dataclasses.replace(old, aligned=bool(ticked))
+            case ("modality", _, modality):
+                new = dataclasses.replace(old, modality=modality)
+            case ("task", _, task):
+                new = dataclasses.replace(old, task=task)
+            case ("age_now", _, group):
+                new = dataclasses.replace(old, age_now=group)
+            case ("answer", name, answer):
+                new = dataclasses.replace(old, answers=old.answers | {name: answer})
+            case ("show", _, number) if upload.job and int(number) < len(upload.job.results):
+                upload.shown = int(number)
+            case ("cancel", _, _):
+                upload.replace_job(None)
+            case ("start", _, _):
+                if old.task == "edit" and not any(old.answers.values()):
+                    raise UserError("Choose something to change first.")
+                upload.replace_job(job := Job(self._model, upload.path, old))
+                self._worker.submit(job.run)
+        if new.face != old.face:
+            new = dataclasses.replace(new, age_now="")  # That was another person's age.
+        if (new.face, new.aligned, new.modality) != (old.face, old.aligned, old.modality):
+            upload.replace_job(None)
+        upload.choices = new
