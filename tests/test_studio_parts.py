@@ -37,6 +37,14 @@ def test_a_png_carries_levels_and_variations_keep_those_not_asked_anew(model, tm
     assert (varied.details[0]["Beard"], varied.details[0]["age"]) == (0, "0-18")
 
 
+def test_the_command_keeps_levels(model, mmface, tmp_path):
+    code = model.adjusted(3, {"Smiling": 0.5}, 18)
+    code.save(face := model.adjust(code)["visible"][0], path := tmp_path / "face.png")
+    mmface("generate", "--like", path, "--amount=0", "--count=1", "--out", tmp_path / "out")
+    np.testing.assert_array_equal(Image.open(tmp_path / "out/0000_visible.png"), face)
+    assert Code.read(tmp_path / "out/0000_visible.png").levels == code.levels
+
+
 def test_a_face_without_levels_keeps_the_released_form(model):
     text = json.dumps([model.file.fingerprint, [1, 0, 0, 1, 0, 5], "A" * 683 + "="])
     code = model.adjusted(Code.from_text(text))

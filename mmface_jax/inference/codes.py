@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mmface_jax.errors import UserError
+from mmface_jax.io import images
 
 KEY = "mmface"
 
@@ -59,8 +60,6 @@ class Code(NamedTuple):
 
     def save(self, pixels: np.ndarray, path: str | Path) -> None:
         """Writes a picture of this face as a PNG that `read` and `generate --like` accept."""
-        from mmface_jax.io import images  # It loads OpenCV, which `generate` need not.
-
         images.save_png(pixels, path, text={KEY: self.as_text()})
 
     def varied(self, amount: float, seed: int) -> np.ndarray:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 POOR = 0.6
 """The SFace similarity below which a result is unlikely to be taken for the person."""
 
-_CLOSE_UP = 256
+CLOSE_UP = 256
 
 Ages = str | float | Iterable[float | str]
 
@@ -73,7 +73,7 @@ class Edited(dict[str, np.ndarray]):
         model = inverted.projector.model
         super().__init__(zip(model.modalities, inverted.faces(labels), strict=True))
         changed, self.similarity = inverted.changed(labels)
-        self.picture, self.close_up = changed.image, changed.close_up(_CLOSE_UP)
+        self.picture, self.close_up = changed.image, changed.close_up(CLOSE_UP)
         self.source, self.conditions = source, model.schema.describe(labels)
         self.poor = self.similarity < POOR
 
@@ -135,7 +135,7 @@ def changes(
     projector = Projector(model, _modality_index(model, modality))
     known = model.request(None, current_age)
     progress(0.0, "Finding the face")
-    with _naming(picture) as name:
+    with naming(picture) as name:
         image = portraits.read(picture, projector.modality)
         if aligned or (isinstance(picture, (str, Path)) and images.has_mark(Path(picture), KEY)):
             if face not in (None, 1):
@@ -156,7 +156,7 @@ def changes(
         portrait.faces,
         str(model.schema.describe(inverted.labels)[AGE.name]) if model.ages else None,
         current_age is None,
-        portrait.close_up(_CLOSE_UP),
+        portrait.close_up(CLOSE_UP),
         inverted.reconstruction,
     )
     edits = {}
@@ -175,10 +175,8 @@ def changes(
 
 def find_faces(picture: Picture) -> list[np.ndarray]:
     """A close-up of each face in a picture, in the order in which `face` counts them."""
-    with _naming(picture):
-        return [
-            portrait.close_up(_CLOSE_UP) for portrait in Portrait.every(portraits.read(picture))
-        ]
+    with naming(picture):
+        return [portrait.close_up(CLOSE_UP) for portrait in Portrait.every(portraits.read(picture))]
 
 
 def _modality_index(model: TrainedGenerator, name: str | None) -> int:
@@ -191,7 +189,7 @@ def _modality_index(model: TrainedGenerator, name: str | None) -> int:
 
 
 @contextlib.contextmanager
-def _naming(picture: Picture) -> Iterator[str]:
+def naming(picture: Picture) -> Iterator[str]:
     name = str(picture) if isinstance(picture, (str, Path)) else "The picture"
     try:
         yield name

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from mmface_jax.data.conditions import AGE, AGE_MIDDLES, MAX_AGE, UNKNOWN, age_group
 from mmface_jax.errors import UserError
-from mmface_jax.inference.codes import KEY, Code
+from mmface_jax.inference.codes import Code
 from mmface_jax.inference.generator import Attributes, Pictures, TrainedGenerator
 from mmface_jax.runs.modelfile import open_model
 
 if TYPE_CHECKING:
     from mmface_jax.inference.editing import Aged, Ages, Edited, EditOptions
     from mmface_jax.inference.portrait import Picture
+    from mmface_jax.inference.survey import Survey
 
 Like = Code | int | str | Path
 Details = dict[str, int | str | None]
@@ -22,8 +23,6 @@ Details = dict[str, int | str | None]
 AMOUNT = 0.4
 MAX_FACES = 100_000
 MAX_FRAMES = 1000
-_CLOSE_UP = 256
-_PAPER, _TINT = 0.85, 20  # Paper's least brightness, and its most colour in grey levels.
 
 
 class Faces(dict[str, np.ndarray]):
@@ -37,24 +36,6 @@ class Faces(dict[str, np.ndarray]):
     def __init__(self, pictures: Pictures, details: list[Details], codes: list[Code]) -> None:
         super().__init__(pictures)
         self.details, self.codes = details, codes
-
-
-class Survey(NamedTuple):
-    """What a picture holds, in the terms of `Model.edit`'s options.
-
-    Attributes:
-        preview: The whole picture, made small.
-        faces: A close-up of each face, in the order in which `face` counts them.
-        largest: The face that is used by default, if any was found.
-        modality: "sketch" if it looks like one and the model has them, or else the first modality.
-        aligned: It is a generated PNG, which is always taken as cropped.
-    """
-
-    preview: np.ndarray
-    faces: list[np.ndarray]
-    largest: int | None
-    modality: str
-    aligned: bool
 
 
 class Model(TrainedGenerator):
@@ -129,26 +110,11 @@ class Model(TrainedGenerator):
             levels[AGE.name] = AGE_MIDDLES[code.labels[self.schema.column(AGE.name)]]
         return {**levels, **code.levels}
 
-    def survey(self, picture: "Picture") -> Survey:
+    def survey(self, picture: "Picture") -> "Survey":
         """Finds a picture's faces, and tells a sketch from a photo."""
-        from mmface_jax.faces.align import TEMPLATE
-        from mmface_jax.inference import editing, portrait
-        from mmface_jax.io import images
+        from mmface_jax.inference.survey import survey
 
-        template = np.array(self.file.domain.template or TEMPLATE)
-        with editing._naming(picture):
-            image = portrait.read(picture)
-            aligned = isinstance(picture, (str, Path)) and images.has_mark(Path(picture), KEY)
-            found = [] if aligned else portrait.Portrait.every(image, template)
-        largest = min(found, key=lambda face: np.hypot(*face.matrix[0, :2]), default=None)
-        small = images.to_pil(image)
-        small.thumbnail((2 * _CLOSE_UP, 2 * _CLOSE_UP))
-        preview = np.atleast_3d(np.asarray(small))
-        face = largest.crop(_CLOSE_UP) if largest else preview
-        drawn = np.median(face) > 255 * _PAPER and np.ptp(face, axis=-1).mean() < _TINT
-        modality = "sketch" if drawn and "sketch" in self.modalities else self.modalities[0]
-        close_ups = [each.close_up(_CLOSE_UP) for each in found]
-        return Survey(preview, close_ups, largest.number if largest else None, modality, aligned)
+        return survey(self, picture)
 
     def age(
         self,

@@ -8,7 +8,6 @@ import numpy as np
 from tqdm import tqdm
 
 from mmface_jax.errors import UserError
-from mmface_jax.inference.codes import KEY
 from mmface_jax.inference.generator import Attributes
 from mmface_jax.inference.model import AMOUNT, Details, Like, Model
 from mmface_jax.io import files, images, tables
@@ -23,19 +22,20 @@ def write_faces(
     force: bool = False,
 ) -> list[Details]:  # fmt: skip
     """Writes NNNN_MODALITY.png, grid.png and faces.csv, and returns the new rows of the last."""
-    latents, labels = model.draw(attributes, age, count, seed, like, amount)
+    codes = model.draw_codes(attributes, age, count, seed, like, amount)
+    labels = np.stack([code.labels for code in codes])
     paths = [[out / f"{i:04d}_{name}.png" for name in model.modalities] for i in range(count)]
     if isinstance(like, str) and Path(like).resolve().parent == out.resolve():
         raise UserError(f"The variations would replace {like}. Give them another --out.")
     table, grid = out / "faces.csv", out / "grid.png"
     with files.claimed([table, grid, *(path for face in paths for path in face)], force):
-        chunks = model.stream(latents, model.schema.encode(labels))
+        chunks = model.stream(*model.inputs_of(codes))
         faces = (face for chunk in chunks for face in zip(*chunk.values(), strict=True))
         shown: list[tuple[np.ndarray, ...]] = []
         bar = tqdm(paths, unit=" faces", disable=None, leave=False)
-        for face, code, names in zip(faces, model.codes(latents, labels), bar, strict=True):
+        for face, code, names in zip(faces, codes, bar, strict=True):
             for picture, path in zip(face, names, strict=True):
-                images.save_png(picture, path, text={KEY: code.as_text()})
+                code.save(picture, path)
             if len(shown) < GRID_FACES:
                 shown.append(face)
         images.save_png(images.grid([np.stack(view) for view in zip(*shown, strict=True)]), grid)
