@@ -202,3 +202,11 @@ def test_caches_are_private_even_if_an_earlier_version_made_them(tmp_path, monke
     (tmp_path / "judges").mkdir(0o755)
     modes = {stat.S_IMODE(cache_folder(name).stat().st_mode) for name in ("features", "judges")}
     assert modes == {0o700}
+
+
+def test_generating_needs_no_cache(tmp_path):
+    (tmp_path / "file").touch()
+    environment = {**os.environ, "MMFACE_CACHE": str(tmp_path / "file/cache")}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    command = [sys.executable, "-m", "mmface_jax.main", "generate", "--count=1", "--out", tmp_path]
+    assert subprocess.run(command, env=environment, check=False).returncode == 0

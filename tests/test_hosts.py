@@ -21,8 +21,10 @@ from mmface_jax.pipeline.hooks import Scorer
 from mmface_jax.runs import history
 from mmface_jax.runs.run import Run
 from mmface_jax.runs.schedule import Stage
+from mmface_jax.training import hosts
 from mmface_jax.training.state import abstract_state
 from mmface_jax.training.step import due_periods, train_step
+from mmface_jax.training.stopping import stop_requests
 from tests.builders import SCORED, TINY, parsed, random_batch, score_by_pixels, small_domain
 
 ROOT = Path(__file__).parent.parent
@@ -88,10 +90,10 @@ def test_a_preempted_host_stops_both_and_they_resume_to_one_processs_result(
 
 def test_a_killed_host_loses_nothing_saved_and_one_process_carries_on(toy, finished, tmp_path):
     run = Run(tmp_path / "run")
-    hosts = start_hosts(*flags(toy), f"--workdir={run}", strike=("SIGKILL", "13"))
-    assert hosts[1].wait(240) == -signal.SIGKILL
-    hosts[0].kill()  # As a scheduler does. It would otherwise wait to be sure.
-    finish(hosts)
+    pair = start_hosts(*flags(toy), f"--workdir={run}", strike=("SIGKILL", "13"))
+    assert pair[1].wait(240) == -signal.SIGKILL
+    pair[0].kill()  # As a scheduler does. It would otherwise wait to be sure.
+    finish(pair)
     assert run.checkpoints.steps()[-1] in (10, 12)
     mmface_jax.train(workdir=run.folder)
     assert_close_ending(run.folder, finished)
@@ -123,6 +125,22 @@ def test_only_training_waits_for_the_rest_of_a_tpu_slice(mmface, monkeypatch, co
     monkeypatch.setattr(commands, command.split()[0], lambda _: commands.Result({}))
     assert mmface(*command.split(), "--workdir=x" if command == "train" else "--out=x")[0] == 0
     assert environment.get("TPU_PROCESS_BOUNDS") == (None if command == "train" else "1,1,1")
+
+
+def test_a_failure_in_nested_blocks_is_sent_to_the_other_hosts_once(monkeypatch):
+    sent = []
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    monkeypatch.setattr(hosts, "_exchange", lambda _, problem: sent.append(problem))
+    with pytest.raises(OSError, match="full"), hosts.together(), hosts.together():
+        raise OSError("full")
+    assert sent == ["full"]
+
+
+def test_a_containers_first_process_still_ends_with_the_signals_status(monkeypatch):
+    monkeypatch.setattr(signal, "raise_signal", lambda _: None)  # The kernel drops it.
+    with pytest.raises(SystemExit, match="143"), stop_requests(0, 0):
+        signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
+        monkeypatch.setattr(os, "getpid", lambda: 1)
 
 
 def test_one_hosts_refusal_reaches_the_other(toy, tmp_path):

@@ -1,5 +1,6 @@
 """How the package's programs are compiled."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -18,8 +19,9 @@ Result = TypeVar("Result")
 def cache_programs() -> None:
     """Turns on JAX's persistent compilation cache, unless the user has chosen a folder for it."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", os.fspath(cache_folder("programs")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        with contextlib.suppress(OSError):  # A read-only home only makes each start slower.
+            jax.config.update("jax_compilation_cache_dir", os.fspath(cache_folder("programs")))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def jit(function: Callable[P, Result], **options: Any) -> Callable[P, Result]:

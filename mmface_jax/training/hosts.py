@@ -27,10 +27,7 @@ _SHUTDOWN_SECONDS = 60
 _WEEK_MS = 7 * 24 * 3600 * 1000
 _BY_HAND = "Give --coordinator=ADDRESS:PORT, --hosts=N, and --host from 0 to N − 1."
 _exchanges = itertools.count()
-
-
-class _OtherHostFailed(UserError):
-    """All hosts have learned of this error already."""
+_announced: list[Exception] = []  # Errors that all hosts know of, so that none is sent twice.
 
 
 def join(
@@ -100,7 +97,8 @@ def _exchange(value: Value, problem: str) -> list[Value]:
     messages = [json.loads(client.blocking_key_value_get(f"{key}/{i}", _WEEK_MS)) for i in hosts]
     for index, (_, theirs) in enumerate(messages):
         if theirs and not problem:
-            raise _OtherHostFailed(f"On host {index}: {theirs}")
+            _announced.append(UserError(f"On host {index}: {theirs}"))
+            raise _announced[-1]
     return [theirs for theirs, _ in messages]
 
 
@@ -110,7 +108,8 @@ def together() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        if jax.process_count() > 1 and not isinstance(error, _OtherHostFailed):
+        if jax.process_count() > 1 and error not in _announced:
+            _announced.append(error)
             _exchange(None, str(error))
         raise
     gather(None)
