@@ -37,7 +37,9 @@ PAPER = Domain(Schema(tuple("abcde")), (Modality("visible", 3), Modality("sketch
 def output_shapes(network, variables, *inputs):
     apply = functools.partial(network.apply, capture_intermediates=True)
     layers = jax.eval_shape(apply, variables, *inputs)[1]["intermediates"]
-    return {k: v["__call__"][0].shape for k, v in layers.items() if k in variables["params"]}
+    # The stretch-ins are one product, and the next test has their shapes.
+    own = (k for k in variables["params"] if not k.startswith("stretch_in"))
+    return {k: layers[k]["__call__"][0].shape for k in own}
 
 
 def test_every_layer_has_the_shape_in_table_1():
@@ -55,7 +57,6 @@ def test_every_layer_has_the_shape_in_table_1():
         method.discriminator, networks["critic"], [jnp.zeros((1, 256, 256, 3))] * 2, None
     )
     assert critic == {
-        **{f"stretch_in_{s}_{m}": (1, s, s, STRETCH[s]) for s in (128, 256) for m in PAPER.names},
         **{f"conv_{name}": (1, 2, s, s, c) for name, (c, s) in CRITIC.items()},
         "authenticate": (1, 2, 1),
         "estimate": (1, 2, 5 + 2),

@@ -50,7 +50,9 @@ def undisturbed(toy, tmp_path_factory):
 def test_a_soak_never_loses_the_latest_or_the_best(toy, undisturbed, tmp_path, scheme, lives):
     run = Run(tmp_path / "soak/run")
     command = [sys.executable, "-m", "tests.soak", toy, f"{scheme}{run}", str(lives), "0"]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    # It removes the local copies of buckets, which other tests must not share.
+    own = {**os.environ, "MMFACE_CACHE": str(tmp_path / "cache")}
+    result = subprocess.run(command, cwd=ROOT, env=own, capture_output=True, text=True, check=True)
     assert "Traceback" not in result.stderr, result.stderr
     endings = [json.loads(line) for line in result.stdout.splitlines()]
     assert [status == 0 for _, status, _, _ in endings] == [False] * lives + [True], endings

@@ -24,6 +24,7 @@ def stored(finished, tmp_path):
 
 def test_a_run_and_its_data_in_a_bucket_end_as_local_ones_do(finished, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("MMFACE_CACHE", str(tmp_path / "cache"))
     shutil.copytree(finished / "data", tmp_path / "data")
     config, url = tiny_config(f"file://{tmp_path}/data"), f"file://{tmp_path}/run"
     assert mmface_jax.train(config, url, overrides={"max_minutes": "1e-9"}).step == 1

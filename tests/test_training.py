@@ -109,7 +109,7 @@ def stripes(tmp_path_factory):
     [
         ("custom", "styled", 8, 0.01, 1),
         ("base", "att2mface", 4, 0.003, 3),
-        ("base", "age_cgan", 8, 0.002, 1),
+        ("base", "age_cgan", 16, 0.002, 1),
     ],
 )
 def test_every_modality_learns_to_follow_the_condition(
@@ -127,6 +127,12 @@ def test_every_modality_learns_to_follow_the_condition(
             top, bottom = np.split(images, 2, axis=1)
             assert (top - bottom).mean() == pytest.approx(150 * on, abs=40)
             assert images.mean((1, 2)).std() > spread  # The noise is connected too.
+
+
+def test_age_cgan_is_refused_at_a_size_where_it_cannot_learn_the_condition(stripes, tmp_path):
+    config = tiny_config(stripes, "base", method="age_cgan", start_resolution=8, resolution=8)
+    with pytest.raises(UserError, match="16 or more"):
+        mmface_jax.train(config, tmp_path)
 
 
 def test_batches_match_labels_across_modalities_and_depend_only_on_the_step(stripes, tmp_path):

@@ -34,6 +34,8 @@ class AgeCGan(Dcgan):
 
     config: AgeCGanConfig
     discriminator_type = Discriminator
+    # At 8×8 no hidden layer follows the conditions, so they could not bear on the picture.
+    sizes = (16, 32, 64, 128, 256)
 
     def discriminator_terms(
         self, networks: Networks, real: Images, fake: Images, batch: Batch, alpha: jax.Array

@@ -76,7 +76,8 @@ def make_plan(
         model = None
 
     config = _resolve(request, earlier, given, extend, is_resumed, bool(origin))
-    _check_method(config, has_source=bool(given or model or origin or is_resumed))
+    if not is_resumed:
+        _check_method(config, has_source=bool(given or model or origin))
     Devices(config.batch_size)
     if origin:
         _check_branch(origin, config)
