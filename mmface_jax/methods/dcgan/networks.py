@@ -13,7 +13,7 @@ from mmface_jax.methods.base import Images
 from mmface_jax.nn.activation import leaky_relu
 from mmface_jax.nn.convolution import convolve_down, convolve_up
 
-SIZES = (8, 16, 32, 64, 128, 256)
+SIZES: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
 _CHANNELS = {4: 1024, 8: 512, 16: 256, 32: 128, 64: 64, 128: 32}
 _INIT = nn.initializers.normal(0.02)
 
