@@ -132,6 +132,13 @@ def studio(request: Namespace) -> Result:
     return Result({})
 
 
+def identities(request: Namespace) -> Result:
+    options = _given(request, "model", "people", "vary", "attributes", "data", "seed", "force")
+    figures = mmface_jax.identities(request.out, **options)
+    text = f"Wrote {figures['people']} people. See {request.out / 'report.html'}"
+    return Result(figures, text)
+
+
 def evaluate(request: Namespace) -> Result:
     from mmface_jax.evaluation.report import as_text
 

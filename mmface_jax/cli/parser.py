@@ -228,6 +228,23 @@ def _add_interpolate(commands: "Commands") -> None:
     _add_out(parser, "interpolation.gif")
 
 
+def _add_identities(commands: "Commands") -> None:
+    parser = _command(
+        commands, "identities", "write a synthetic data set of distinct people",
+        "--people 200 --vary age=25,45,65 --vary Smiling --seed 0 --out set/",
+    )  # fmt: skip
+    _add_model(parser)
+    parser.add_argument("--people", type=int, default=100, help="how many (default: 100)")
+    parser.add_argument(
+        "--vary", action="append", metavar="NAME[=VALUES]",
+        help="show each person under every value of this condition; repeat it for a grid",
+    )  # fmt: skip
+    parser.add_argument("--attributes", action=_Join, help='what all share, such as "no Beard"')
+    parser.add_argument("--data", help="training faces that nobody may look like")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the people (default: 0)")
+    _add_out(parser, "identities")
+
+
 def _add_evaluate(commands: "Commands") -> None:
     parser = _command(
         commands, "evaluate", "measure a model against real faces",
@@ -326,6 +343,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         _add_age,
         _add_edit,
         _add_studio,
+        _add_identities,
         _add_prepare,
         _add_train,
         _add_encode,
