@@ -27,7 +27,7 @@ from mmface_jax.evaluation import (
     reference,
     variety,
 )
-from mmface_jax.evaluation.networks import inception, lpips, resnet
+from mmface_jax.evaluation.networks import dinov2, inception, lpips, resnet
 from mmface_jax.faces.recognise import SFACE
 from mmface_jax.io import images
 from mmface_jax.nn.pretrained import read_weights
@@ -82,6 +82,14 @@ def test_lpips_matches_its_package(need, drawn):
     np.testing.assert_allclose(features.lpips_distances()(drawn), expected, rtol=1e-3)
 
 
+def test_dinov2_matches_transformers(need, drawn):
+    from tests import torch_networks
+
+    need(dinov2.WEIGHTS)
+    expected = by_torch(torch_networks.dinov2(), drawn)
+    np.testing.assert_allclose(features.dinov2_tokens()(drawn), expected, atol=1e-3)
+
+
 def test_resnet_matches_pytorch(need, drawn):
     from tests import torch_networks
 
@@ -102,6 +110,8 @@ def test_resnet_matches_pytorch(need, drawn):
 def test_the_wrong_weights_are_refused(need):
     with pytest.raises(UserError, match="does not hold Inception weights"):
         features.InceptionChoice(need(resnet.WEIGHTS)).extractor()
+    with pytest.raises(UserError, match="does not hold DINOv2-small weights"):
+        dinov2.read_weights(need(resnet.WEIGHTS))
 
 
 def test_frechet_distance_matches_scipy():

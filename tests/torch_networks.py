@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 from safetensors.torch import load_file
 
+from mmface_jax.evaluation.networks.dinov2 import WEIGHTS as DINOV2
 from mmface_jax.evaluation.networks.inception import WEIGHTS as INCEPTION
 from mmface_jax.evaluation.networks.lpips import WEIGHTS as VGG
 from mmface_jax.evaluation.networks.resnet import WEIGHTS as RESNET
@@ -29,6 +30,11 @@ class Wrapped(torch.nn.Module):
 
 def _resize(x, size):
     return torch.nn.functional.interpolate(x, size, mode="bilinear")
+
+
+def _standardised(x, size):
+    standardise = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    return standardise(_resize(x, size) / 255)
 
 
 def inception(like_2015=False):
@@ -60,6 +66,13 @@ def lpips():
 def resnet(size):
     network = torchvision.models.resnet50()
     network.load_state_dict(load_file(RESNET.path()))
-    standardise = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     trunk = torch.nn.Sequential(*list(network.children())[:-2])
-    return Wrapped(trunk, lambda net, x: net(standardise(_resize(x, size) / 255)))
+    return Wrapped(trunk, lambda net, x: net(_standardised(x, size)))
+
+
+def dinov2():
+    from transformers import Dinov2Config, Dinov2Model
+
+    config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    network = Dinov2Model.from_pretrained(None, config=config, state_dict=load_file(DINOV2.path()))
+    return Wrapped(network, lambda net, x: net(_standardised(x, 112)).pooler_output)

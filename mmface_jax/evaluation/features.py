@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from mmface_jax.evaluation.networks import inception, lpips
+from mmface_jax.evaluation.networks import dinov2, inception, lpips
 from mmface_jax.faces import recognise
 from mmface_jax.methods.colour import as_colour
 from mmface_jax.nn import runtime
@@ -75,6 +75,15 @@ class InceptionChoice:
 
         params = read_weights(self.path, network, inception.EPSILON)
         return Extractor("Inception", features, params, cpu_batch=32)
+
+
+def dinov2_tokens() -> Extractor:
+    """DINOv2-small's class token, of images resized to 112 px."""
+
+    def tokens(params: Params, images: jax.Array) -> jax.Array:
+        return dinov2.class_token(params, resize(images, dinov2.SIZE))
+
+    return Extractor("DINOv2", tokens, dinov2.read_weights(dinov2.WEIGHTS.path()), cpu_batch=8)
 
 
 def lpips_distances() -> Extractor:

@@ -1,7 +1,8 @@
 """The convolution that pretrained networks are made of, and a reader for their PyTorch weights."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import cast
 
@@ -80,24 +81,28 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
     return {k: v.numpy() for k, v in torch.load(path, "cpu", weights_only=True).items()}
 
 
+@contextlib.contextmanager
+def tensors_in(path: Path, network: str) -> Iterator[dict[str, np.ndarray]]:
+    """A file's arrays by their PyTorch names. A failure to use them blames the file."""
+    try:
+        yield _tensors(path)
+    except UserError:
+        raise
+    except Exception as error:  # Each reader has its own errors for a damaged file.
+        raise UserError(f"{path} does not hold {network} weights ({error!r}).") from None
+
+
 def read_weights(path: Path, network: nn.Module, epsilon: float = 1e-5) -> Params:
     """The parameters of a network of `ConvNorm`s. `epsilon` is its batch normalisation's."""
     shapes = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((2, 96, 96, 3)))["params"]
     params = {}
-    try:
-        tensors = _tensors(path)
+    with tensors_in(path, type(network).__name__) as tensors:
         for (*layer, leaf), expected in traverse_util.flatten_dict(shapes).items():
             if leaf == "kernel":
                 arrays = _layer(tensors, ".".join(layer), epsilon)
                 if arrays["kernel"].shape != expected.shape:
                     raise KeyError(".".join(layer))
                 params.update({(*layer, name): array for name, array in arrays.items()})
-    except UserError:
-        raise
-    except Exception as error:  # Each reader has its own errors for a damaged file.
-        raise UserError(
-            f"{path} does not hold {type(network).__name__} weights ({error!r})."
-        ) from None
     return cast(Params, traverse_util.unflatten_dict(params))
 
 
