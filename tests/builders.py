@@ -33,6 +33,24 @@ def toy_folder(folder, count=40):
     return folder
 
 
+def mixed_folder(folder, count=240):
+    """Images with hair at the top, a tone at the bottom, and a slope of light as the turn."""
+    rng = np.random.default_rng(0)
+    hairs = {"black": (0, 0, 0), "red": (250, 0, 0), "grey": (200, 200, 200)}
+    lines = ["file,Smiling,Beard,hair,tone,head_turn,age,race,name"]
+    for i in range(count):
+        hair, tone, turn = [*hairs][i % 3], rng.random(), rng.uniform(-30, 10)
+        pixels = np.empty((16, 16, 3), np.uint8)
+        pixels[:6], pixels[10:] = hairs[hair], 255 * tone
+        pixels[6:10] = 128 + np.linspace(-4, 4, 16)[:, None] * turn
+        save(folder / f"{i}.png", pixels)
+        beard = int(hair != "red" and i % 4 < 2)
+        cells = i % 2, beard, hair, f"{tone:.3f}", f"{turn:.1f}", (25, 65)[i % 5 < 2], "ab"[i % 2]
+        lines.append(",".join(map(str, (f"{i}.png", *cells, f"p{i % 4}"))))
+    (folder / "labels.csv").write_text("\n".join(lines) + "\n")
+    return folder
+
+
 TINY = {
     "width": 0.01, "latent_size": 8, "batch_size": 4, "start_resolution": 4, "resolution": 8,
     "steps": 16, "stage_weights": (1,) * 7, "fade": 0.75, "penalty_every": 1, "log_every": 1,
@@ -65,7 +83,7 @@ def random_batch(domain, size, count=4, seed=0):
     from mmface_jax.data.batch import Batch
 
     rng = np.random.default_rng(seed)
-    highs = [2] * len(domain.schema.attributes) + [len(g.values) for g in domain.schema.groups]
+    highs = domain.schema.sizes
     shape = (count, size, size)
     return Batch(
         tuple(

@@ -51,6 +51,19 @@ def finished(toy, tmp_path_factory):
     return workdir
 
 
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    """A run that has learned `builders.mixed_folder`'s categorical and continuous conditions."""
+    import mmface_jax
+
+    root = tmp_path_factory.mktemp("mixed")
+    sizes = {"resolution": 8, "width": 0.1, "batch_size": 16, "steps": 900, "encoder_pairs": 8000}
+    quiet = {"checkpoint_every": 900, "sample_every": 900, "log_every": 900, "steady_weight": 0.0}
+    config = builders.tiny_styled(builders.mixed_folder(root / "faces"), **sizes, **quiet)
+    mmface_jax.train(config, root / "run")
+    return root / "run"
+
+
 @pytest.fixture
 def mmface(capsys):
     """Runs the command, and returns its status, its output and its messages."""

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from mmface_jax.data.conditions import AGE, UNKNOWN, LabelPool, Schema, age_group
+from mmface_jax.data.conditions import AGE, UNKNOWN, Schema, age_group
+from mmface_jax.data.pool import LabelPool
 from mmface_jax.errors import UserError
 
 SCHEMA = Schema(("Male", "Mouth_Open", "No_Beard"), (AGE,))
@@ -63,7 +64,9 @@ def test_encoding():
 
 def test_unstated_labels_follow_the_rows_that_agree():
     pool, rng = (
-        LabelPool(np.int8([[0, 0], [1, 0], [1, 1]]), np.array([50, 30, 10])),
+        LabelPool(
+            Schema(("Male", "Beard")), np.int8([[0, 0], [1, 0], [1, 1]]), np.array([50, 30, 10])
+        ),
         np.random.default_rng(0),
     )
     assert all(pool.complete(rng, np.int8([UNKNOWN, 1]))[0] == 1 for _ in range(50))
@@ -76,7 +79,7 @@ def test_completion_keeps_what_was_asked_and_leaves_nothing_unknown(seed):
     rng = np.random.default_rng(seed)
     labels = rng.integers(-1, [2, 2, 2, 6], (8, 4), dtype=np.int8)
     labels[rng.integers(8, size=4), range(4)] = 1
-    pool, wanted = LabelPool.of(labels), rng.integers(-1, [2, 2, 2, 6], dtype=np.int8)
+    pool, wanted = LabelPool.of(SCHEMA, labels), rng.integers(-1, [2, 2, 2, 6], dtype=np.int8)
     row = pool.complete(rng, wanted)
     assert (row[wanted != UNKNOWN] == wanted[wanted != UNKNOWN]).all()
     assert all(row[i] in labels[:, i] for i in np.flatnonzero(wanted == UNKNOWN))

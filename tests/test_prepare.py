@@ -210,7 +210,7 @@ def test_what_cannot_be_learned_is_said_before_training(folder, mmface, monkeypa
         "left out: Hat",
         "aged 0-18, 30-39, 50-59, 60+",
         "fewer than a batch",
-        "ignored: note",
+        "lists them: note",
     ):
         assert remark in said
 

@@ -88,7 +88,7 @@ class Studio:
         self.root = f"http://127.0.0.1:{self.port}/"
         self.start()
 
-    def start(self):
+    def start(self, *flags):
         self.hub.asked.clear()
         settings = {
             "GRADIO_ALLOWED_PATHS": str(self.folder), "TMPDIR": str(self.temporary),
@@ -97,7 +97,7 @@ class Studio:
         }  # fmt: skip
         clean = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         digests = map(self.hub.digest, (YUNET, SFACE))
-        command = [sys.executable, "-c", COMMAND, *digests, "--port", self.port, "--open"]
+        command = [sys.executable, "-c", COMMAND, *digests, "--port", self.port, "--open", *flags]
         self.process = subprocess.Popen(
             command, cwd=self.folder, env=clean | settings, stdout=subprocess.PIPE, text=True
         )
@@ -519,3 +519,34 @@ def test_a_restart_is_reported_keeps_the_picks_and_leaves_no_file(visit, studio)
     opened = page.context.new_page()
     opened.goto(next(studio.temporary.glob("*/open.html")).as_uri(), wait_until="commit")
     assert shows(opened.locator("#chosen img").first, face)
+
+
+def test_categories_and_scales_are_choices_and_sliders(studio, visit, mixed, tmp_path):
+    def chosen(page):
+        content = page.request.get(page.locator("#chosen img").first.evaluate("x => x.src")).body()
+        return np.asarray(Image.open(io.BytesIO(content)), int)
+
+    studio.stop()
+    studio.start("--model", mixed)
+    try:
+        for width in (390, 1280):
+            page = visit(width=width)
+            asked, face = page.locator("#description"), page.locator("#sliders")
+            choose(asked, "Hair", "Red")
+            option(asked, "Tone", "Choose").check()
+            slide(asked, "Tone to ask for", "0.9")
+            expect(slider(face, "Tone")).to_have_value("0.9")
+            expect(option(face, "Hair", "Red")).to_be_checked()
+            before = chosen(page)
+            option(face, "Hair", "Black").click()
+            slide(page.locator(".refine"), "Tone", "0.1")
+            settle(page)
+            assert (before - chosen(page))[[0, -1], :, 0].mean(1).min() > 100
+            expect(option(asked, "Hair", "Red")).to_be_checked()
+            choose(asked, "Beard", "Yes")
+            expect(page.get_by_role("alert").first).to_contain_text("never have both")
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            page.screenshot(path=tmp_path / f"{width}.png", full_page=True)
+    finally:
+        studio.stop()
+        studio.start()

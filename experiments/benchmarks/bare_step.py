@@ -10,8 +10,9 @@ import numpy as np
 
 from experiments.benchmarks.timing import median_seconds
 from mmface_jax.config.schema import GanConfig
-from mmface_jax.data.conditions import LabelPool, Schema
+from mmface_jax.data.conditions import Schema
 from mmface_jax.data.domain import Domain, Modality
+from mmface_jax.data.pool import LabelPool
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.methods.registry import build_method
 from mmface_jax.runs import schedule
@@ -43,7 +44,9 @@ class _Noise:
 def noise_sampler(domain: Domain, batch_size: int) -> Sampler:
     labels = np.random.default_rng(0).integers(2, size=(_IMAGES, len(domain.schema.fields)))
     parts = [_Noise(modality, labels.astype(np.int8)) for modality in domain.modalities]
-    data = SimpleNamespace(train=parts, pool=LabelPool.of(parts[0].labels), domain=domain)
+    data = SimpleNamespace(
+        train=parts, pool=LabelPool.of(domain.schema, parts[0].labels), domain=domain
+    )
     return Sampler(data, batch_size, seed=0, flip=False)
 
 

@@ -16,7 +16,7 @@ from experiments.benchmarks.bare_step import DOMAIN, bare_steps, step_seconds
 from experiments.benchmarks.timing import median_seconds
 from mmface_jax import Model
 from mmface_jax.config import parse
-from mmface_jax.data.conditions import LabelPool
+from mmface_jax.data.pool import LabelPool
 from mmface_jax.inference.outputs import write_faces
 from mmface_jax.io import images, tables
 from mmface_jax.methods.att2mface import Att2MFace
@@ -130,7 +130,10 @@ def noise_folder(folder: Path, size: int) -> str:
 
 
 def generation(size: int, width: float, count: int, seconds: float) -> float:
-    config, pool = _parsed(size, width, start_resolution=size), LabelPool.of(np.ones((1, 5), "i1"))
+    config, pool = (
+        _parsed(size, width, start_resolution=size),
+        LabelPool.of(DOMAIN.schema, np.ones((1, 5), "i1")),
+    )
     arrays = to_arrays(grow(Att2MFace(config, DOMAIN, size), 0, {}).ema)
     model = Model(ModelFile(parse.flat(config), DOMAIN, pool, 0, size, 1.0, arrays))
     noise, labels = model.draw(None, None, count, 0)

@@ -8,6 +8,11 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
+def words(name: str) -> set[str]:
+    """The words of a name such as "head_yaw", "userID" or "Skin tone", in lower case."""
+    return set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
 def listed(text: str) -> list[str]:
     """Splits a comma-separated list, and drops its empty items."""
     return [part.strip() for part in text.split(",") if part.strip()]

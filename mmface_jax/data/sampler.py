@@ -3,7 +3,8 @@
 import numpy as np
 
 from mmface_jax.data.batch import Batch
-from mmface_jax.data.conditions import UNKNOWN, LabelPool
+from mmface_jax.data.conditions import UNKNOWN, Schema
+from mmface_jax.data.pool import LabelPool
 from mmface_jax.data.store import Dataset
 
 _RAREST = 10
@@ -12,9 +13,9 @@ _RAREST = 10
 class _Index:
     """Finds, in one modality, an image with given labels."""
 
-    def __init__(self, labels: np.ndarray) -> None:
+    def __init__(self, schema: Schema, labels: np.ndarray) -> None:
         rows, inverse, counts = np.unique(labels, axis=0, return_inverse=True, return_counts=True)
-        self.pool = LabelPool(rows, counts)
+        self.pool = LabelPool(schema, rows, counts)
         self.order = np.argsort(inverse.ravel(), kind="stable")
         self.starts = np.cumsum(counts) - counts
 
@@ -25,12 +26,13 @@ class _Index:
 
 def _balanced(data: Dataset, power: float) -> LabelPool:
     """Raises the weight of label rows whose age group, or other group, is rare."""
-    rows, weights = data.pool.rows, data.pool.counts.astype(float)
-    for values in rows.T[len(data.domain.schema.attributes) :] - UNKNOWN:
-        totals = np.bincount(values, data.pool.counts)
-        # A value with a handful of images must not fill the batches with them.
-        weights *= (totals.max() / totals[values]).clip(max=_RAREST) ** power
-    return LabelPool(rows, weights)
+    pool, schema = data.pool, data.domain.schema
+    rarity = np.ones(len(pool.rows))
+    for values in pool.rows.T[len(schema.attributes) :][: len(schema.groups)] - UNKNOWN:
+        totals = np.bincount(values, pool.counts)
+        rarity = np.maximum(rarity, totals.max() / totals[values])
+    # A value with a handful of images must not fill the batches with them.
+    return LabelPool(schema, pool.rows, pool.counts * rarity.clip(max=_RAREST) ** power)
 
 
 class Sampler:
@@ -45,7 +47,9 @@ class Sampler:
     ) -> None:
         self.parts, self.pool = data.train, _balanced(data, balance)
         self.batch_size, self.seed, self.flip = batch_size, seed, flip
-        self._indices = [_Index(part.labels) for part in self.parts]
+        self.schema = data.domain.schema
+        self._is_sided = any(scale.is_sided for scale in self.schema.scales)
+        self._indices = [_Index(self.schema, part.labels) for part in self.parts]
 
     def choose(self, step: int, share: slice = slice(None)) -> Batch:
         """The batch with a code in place of each image: twice its row, plus 1 if it is mirrored.
@@ -54,12 +58,16 @@ class Sampler:
         """
         rng = np.random.default_rng([self.seed, step])
         wanted = self.pool.draw(rng, self.batch_size)
-        codes, labels = [], []
+        codes: list[np.ndarray] = []
+        labels, mirrored = [], np.zeros(self.batch_size, bool)
         for part, index in zip(self.parts, self._indices, strict=True):
-            rows = index.draw(rng, wanted)[share]
-            mirrored = rng.random(self.batch_size)[share] < 0.5 if self.flip else 0
-            codes.append((2 * rows + mirrored).astype(np.int32))
-            labels.append(part.labels[rows])
+            rows = index.draw(rng, wanted)
+            # The modalities share `wanted`, so heads that turn must be mirrored together.
+            if self.flip and not (codes and self._is_sided):
+                mirrored = rng.random(self.batch_size) < 0.5
+            codes.append((2 * rows + mirrored).astype(np.int32)[share])
+            labels.append(self.schema.mirrored(part.labels[rows], mirrored)[share])
+        wanted = self.schema.mirrored(wanted, mirrored)
         keys = rng.integers(2**32, size=(self.batch_size, 2), dtype=np.uint32)
         return Batch(tuple(codes), np.stack(labels, 1), wanted[share], keys[share])
 

@@ -19,8 +19,9 @@ import numpy as np
 from mmface_jax.config.data import Options
 from mmface_jax.config.names import fold, listed
 from mmface_jax.config.schema import RESOLUTIONS
-from mmface_jax.data.conditions import LabelPool, Schema
+from mmface_jax.data.conditions import AGE, Schema
 from mmface_jax.data.domain import Domain, Modality
+from mmface_jax.data.pool import LabelPool
 from mmface_jax.errors import UserError
 from mmface_jax.io import files
 
@@ -193,17 +194,20 @@ class Dataset:
             )
         chosen = tuple(by_name[fold(name)] for name in modalities or by_name)
         self.domain = Domain(schema, chosen, stored.template)
-        self._columns = [stored.schema.column(field) for field in self.domain.schema.fields]
+        self._stored = stored.schema
+        for field in schema.fields:
+            stored.schema.column(field)  # It refuses a field that the data lacks.
 
     def select(self, options: Options) -> "Dataset":
         """Narrows the data by the options `attributes`, `age`, `modalities` and `sketch`."""
         schema, wanted = self.domain.schema, options.chosen_attributes
-        attributes = []
-        for name in schema.attributes if wanted is None else wanted:
-            stored = schema.fields[schema.column(name)]
+        attributes, kept = [], {AGE.name}
+        for name in schema.fields if wanted is None else wanted:
+            kept.add(stored := schema.fields[schema.column(name)])
             if stored in schema.attributes:
                 attributes.append(stored if fold(stored) == fold(name) else name)
-        narrow = Schema(tuple(attributes), schema.groups if options.age else ())
+        others = schema.keeping(kept if options.age else kept - {AGE.name})
+        narrow = Schema(tuple(attributes), others.groups, others.scales)
         names = listed(options.modalities) or [
             m.name for m in self.domain.modalities if options.sketch or not m.derived_from
         ]
@@ -230,7 +234,9 @@ class Dataset:
     @functools.cached_property
     def pool(self) -> LabelPool:
         """The training labels of all modalities."""
-        return LabelPool.of(np.concatenate([part.labels for part in self.train]))
+        return LabelPool.of(
+            self.domain.schema, np.concatenate([part.labels for part in self.train])
+        )
 
     def fingerprint(self) -> dict[str, str]:
         """Summarises the training data, keyed by phrases that a message can quote."""
@@ -250,6 +256,6 @@ class Dataset:
     def _part(self, modality: Modality, test: bool) -> Part:
         index = read_index(self.folder, modality.name)
         rows = np.flatnonzero(index.test == test)
-        labels = np.ascontiguousarray(index.labels[rows][:, self._columns])
+        labels = self.domain.schema.converted(index.labels[rows], self._stored)
         total, subjects = len(index.labels), index.subjects[rows]
         return Part(self.folder, modality, total, rows, labels, subjects, self.fetch, self._maps)

@@ -64,6 +64,9 @@ def _counts(dataset: Dataset, train: Part, test: Part) -> dict[str, int]:
     for index, group in enumerate(schema.groups, len(schema.attributes)):
         for value, name in enumerate(group.values):
             counts[f"{group.name} {name}"] = int((train.labels[:, index] == value).sum())
+    for scale in schema.scales:
+        known = train.labels[:, schema.column(scale.name)] != UNKNOWN
+        counts[f"{scale.name} {scale.low:g} to {scale.high:g}"] = int(known.sum())
     return {**counts, "unknown labels": int((train.labels == UNKNOWN).sum())}
 
 

@@ -115,7 +115,12 @@ def age_requests(
     if not model.ages:
         raise UserError("This model has no age condition. Train one on faces with an age column.")
     ages = listed(to) if isinstance(to, str) else [*to] if isinstance(to, Iterable) else [to]
-    rows = [model.request(attributes, age) for age in ages or [*model.ages]]
+    rows = [model.request(attributes, age) for age in ages]
+    if not ages:
+        model.request(attributes, None)
+        for group in model.ages:
+            with contextlib.suppress(UserError):  # The attributes rule this age out.
+                rows.append(model.request(attributes, group))
     return {AGE.values[row[model.schema.column(AGE.name)]]: row for row in rows}
 
 

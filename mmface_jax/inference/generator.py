@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from mmface_jax.data.conditions import AGE, AGE_MIDDLES
+from mmface_jax.data.conditions import AGE, AGE_MIDDLES, Value
 from mmface_jax.errors import UserError
 from mmface_jax.methods.base import Images
 from mmface_jax.methods.gan import generate
@@ -19,7 +19,7 @@ from mmface_jax.nn import runtime
 from mmface_jax.nn.variables import Variables, to_variables
 from mmface_jax.runs.modelfile import ModelFile
 
-Attributes = Mapping[str, bool] | str | None
+Attributes = Mapping[str, Value] | str | None
 Pictures = dict[str, np.ndarray]
 """Per modality, uint8 [count, height, width, channels]."""
 
@@ -47,6 +47,22 @@ class TrainedGenerator:
             return {}
         known = self.file.trained_values(self.schema.column(AGE.name))
         return {AGE.values[value]: AGE_MIDDLES[value] for value in known}
+
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        """The values that it was trained on, for each categorical condition other than age."""
+        return {
+            group.name: [
+                *map(group.value, self.file.trained_values(self.schema.column(group.name)))
+            ]
+            for group in self.schema.groups
+            if group != AGE
+        }
+
+    @property
+    def scales(self) -> dict[str, tuple[float, float]]:
+        """The lowest and the highest value of each continuous condition."""
+        return {scale.name: (scale.low, scale.high) for scale in self.schema.scales}
 
     @functools.cached_property
     def variables(self) -> Variables:
@@ -87,14 +103,7 @@ class TrainedGenerator:
         """A row of labels in which whatever was not asked for is unknown."""
         if "," in str(age):
             raise UserError(f"'{age}' is several ages. Give one.")
-        wanted = self.schema.request(attributes, age)
-        if age is not None:
-            column = self.schema.column(AGE.name)
-            if wanted[column] not in (known := self.file.trained_values(column)):
-                raise UserError(
-                    f"This model was trained on no face aged {AGE.values[wanted[column]]}. "
-                    f"It knows: {', '.join(AGE.values[value] for value in known)}."
-                )
+        self.file.pool.require(wanted := self.schema.request(attributes, age))
         return wanted
 
     def render(self, latents: np.ndarray, conditions: np.ndarray) -> Pictures:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from mmface_jax.data.conditions import AGE, AGE_MIDDLES, MAX_AGE, UNKNOWN, age_group
+from mmface_jax.data.conditions import AGE, AGE_MIDDLES, MAX_AGE, UNKNOWN, Value, age_group
 from mmface_jax.errors import UserError
 from mmface_jax.inference.codes import Code
 from mmface_jax.inference.generator import Attributes, Pictures, TrainedGenerator
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mmface_jax.inference.survey import Survey
 
 Like = Code | int | str | Path
-Details = dict[str, int | str | None]
+Details = dict[str, float | str | None]
 
 AMOUNT = 0.4
 MAX_FACES = 100_000
@@ -53,8 +53,8 @@ class Model(TrainedGenerator):
         """Faces with the seeds `seed`, `seed + 1` and so on.
 
         Args:
-            attributes: Such as {"Smiling": True} or "Male, no Eyeglasses". The others are drawn
-                from the training labels that agree with these.
+            attributes: Such as {"Smiling": True} or "no Eyeglasses, hair=grey, skin_tone=0.7".
+                The others are the seed's own, unless these rule them out.
             age: Years, or a group such as "60+".
             like: A face to vary: a generated PNG or one of an earlier result's `codes`, whose
                 conditions stay unless given. Or a seed, with the conditions that it had before.
@@ -75,27 +75,28 @@ class Model(TrainedGenerator):
     def adjust(
         self,
         face: Like,
-        attributes: Mapping[str, float] | None = None,
+        attributes: Mapping[str, Value] | None = None,
         age: float | str | None = None,
     ) -> Pictures:
-        """One generated face with attributes anywhere from 0 to 1, and any age in years."""
+        """One generated face under other conditions. Attributes may be anywhere from 0 to 1."""
         return self.render(*self.inputs_of([self.adjusted(face, attributes, age)]))
 
     def adjusted(
         self,
         face: Like,
-        attributes: Mapping[str, float] | None = None,
+        attributes: Mapping[str, Value] | None = None,
         age: float | str | None = None,
     ) -> Code:
         """The code of `adjust`'s face, which keeps those levels when it is saved or varied."""
         code = self._code(face, None, None)
         labels, levels = code.labels.copy(), dict(code.levels)
         for name, value in (attributes or {}).items():
-            if not 0 <= value <= 1:
+            if self.schema.kinds[column := self.schema.column(name)]:
+                labels[column] = self.request({name: value}, None)[column]
+            elif isinstance(value, str) or not 0 <= value <= 1:
                 raise UserError(f"'{name}' must be from 0 to 1, not {value}.")
-            self.schema.request({name: True})  # Refuses what is not an attribute.
-            column = self.schema.column(name)
-            labels[column], levels[self.attributes[column]] = value > 0.5, float(value)
+            else:
+                labels[column], levels[self.attributes[column]] = value > 0.5, float(value)
         if age is not None:
             column, group = self.schema.column(AGE.name), age_group(age, exact=True)
             known = self.file.trained_values(column)
@@ -103,9 +104,9 @@ class Model(TrainedGenerator):
             levels[AGE.name] = float(AGE_MIDDLES[group] if isinstance(age, str) else age)
         return code._replace(labels=labels, levels=levels)
 
-    def levels(self, code: Code) -> dict[str, float]:
-        """Each of a face's attributes from 0 to 1, and its "age" in years."""
-        levels = dict(zip(self.attributes, code.labels.tolist(), strict=False))
+    def levels(self, code: Code) -> dict[str, float | str]:
+        """A face's conditions as `adjust` takes them, with its "age" in years."""
+        levels = self.schema.describe(code.labels)
         if self.ages:
             levels[AGE.name] = AGE_MIDDLES[code.labels[self.schema.column(AGE.name)]]
         return {**levels, **code.levels}
@@ -148,7 +149,7 @@ class Model(TrainedGenerator):
         age: float | str | None = None,
         frames: int = 24,
     ) -> Pictures:
-        """Frames in which one face gains `attribute` or ages, or turns into the other `seeds`.
+        """Frames in which one face changes in `attribute`, or turns into the other `seeds`.
 
         All frames otherwise have the first seed's conditions.
         """
@@ -199,7 +200,9 @@ class Model(TrainedGenerator):
             return np.stack(varied), np.tile(labels, (count, 1))
         rngs = [np.random.default_rng(seed + index) for index in range(count)]
         latents = [rng.standard_normal(self.latent_size, np.float32) for rng in rngs]
-        return np.stack(latents), np.stack([self.file.pool.complete(rng, wanted) for rng in rngs])
+        pool, anyone = self.file.pool, np.full_like(wanted, UNKNOWN)
+        people = [pool.adapt(pool.complete(rng, anyone), wanted) for rng in rngs]
+        return np.stack(latents), np.stack(people)
 
     def draw_codes(
         self, attributes: Attributes = None, age: float | str | None = None, count: int = 8,
@@ -226,7 +229,7 @@ class Model(TrainedGenerator):
                 known = self.file.trained_values(column)
                 places = np.arange(len(known))
                 place = np.interp(level, np.take(AGE_MIDDLES, known), places)
-                row[column + known] = (1 - np.abs(place - places)).clip(0)
+                row[self.schema.spans[column].start + known] = (1 - np.abs(place - places)).clip(0)
         return np.stack([code.latent for code in codes]), conditions
 
     def codes(self, latents: np.ndarray, labels: np.ndarray) -> list[Code]:
@@ -246,7 +249,7 @@ class Model(TrainedGenerator):
         return code
 
     def _is_sound(self, code: Code) -> bool:
-        sizes = [2] * len(self.attributes) + [len(group.values) for group in self.schema.groups]
+        sizes = self.schema.sizes
         highest = dict.fromkeys(self.attributes, 1) | ({AGE.name: MAX_AGE} if self.ages else {})
         return all(0 <= x < size for x, size in zip(code.labels, sizes, strict=True)) and all(
             0 <= level <= highest.get(name, -1) for name, level in code.levels.items()

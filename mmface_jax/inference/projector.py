@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
-from mmface_jax.data.conditions import UNKNOWN
+from mmface_jax.data.conditions import AGE, TOP, UNKNOWN
 from mmface_jax.errors import UserError
 from mmface_jax.faces import recognise
 from mmface_jax.faces.align import TEMPLATE
@@ -83,7 +84,7 @@ class Inversion:
             after = own(variables, old + _OVERSHOOT * (new - old))
             return transfer.between(real, own(variables, old), after, spared)
 
-        if (labels != self.labels)[: len(schema.attributes)].any():
+        if any(kind != AGE for kind in compress(schema.kinds, labels != self.labels)):
             return self._pasted(change(self.tuned))
         # The tuned generator fits the face better, and the plain one has kept more wrinkles.
         pairs = zip(
@@ -162,7 +163,9 @@ class Projector:
             raise UserError(f"There is no '{method}' method. Choose from: {', '.join(SEARCHES)}.")
         model, faces = self.model, np.stack([self.face(portrait) for portrait in portraits])
         latents, logits = map(np.stack, zip(*map(self.encode, faces), strict=True))
-        labels = np.where(np.equal(known, UNKNOWN), self._labels(logits), known).astype(np.int8)
+        labels = np.where(np.equal(known, UNKNOWN), self.likeliest_labels(logits), known).astype(
+            np.int8
+        )
         embeddings = np.stack([self.embed(portrait) for portrait in portraits])
         targets = Target(faces, embeddings, model.schema.encode(labels))
         progress(0.1, "Searching for the face")
@@ -184,18 +187,19 @@ class Projector:
             )
         return found
 
-    def _labels(self, logits: np.ndarray) -> np.ndarray:
+    def likeliest_labels(self, logits: np.ndarray) -> np.ndarray:
         schema = self.model.schema
         columns = list((logits[:, : len(schema.attributes)] > 0).T)
-        start = len(columns)
         for group in schema.groups:
             known, pool = self.model.file.trained_values(len(columns)), self.model.file.pool
             # The encoder was trained on balanced groups, so the data's prior is added back.
             usual = pool.counts @ (pool.rows[:, len(columns), None] == known)
-            chances = softmax(logits[:, start + known] + np.log(usual), axis=1)
-            # On average, the median group is closer to the truth than the likeliest one.
-            columns.append(known[(chances.cumsum(1) < 0.5).sum(1)])
-            start += len(group.values)
+            chances = softmax(logits[:, schema.spans[len(columns)]][:, known] + np.log(usual), 1)
+            # On average, the median age is closer to the truth than the likeliest one.
+            median = (chances.cumsum(1) < 0.5).sum(1)
+            columns.append(known[median if group == AGE else chances.argmax(1)])
+        scales = logits[:, schema.width - len(schema.scales) :].clip(-1, 1)
+        columns += list(np.rint((scales.T + 1) * TOP / 2))
         return np.array(columns, np.int8).reshape(-1, len(logits)).T
 
 

@@ -151,7 +151,8 @@ def generate(
 def condition_names(domain: Domain) -> list[Hashable]:
     """A name for each number in an encoded condition."""
     values = [(group.name, value) for group in domain.schema.groups for value in group.values]
-    return [*map(fold, domain.schema.attributes), *values]
+    scales = (fold(scale.name) for scale in domain.schema.scales)
+    return [*map(fold, domain.schema.attributes), *values, *scales]
 
 
 def adam_without_momentum(rate: float) -> optax.GradientTransformation:

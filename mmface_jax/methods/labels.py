@@ -6,9 +6,11 @@ import optax
 
 from mmface_jax.data.conditions import UNKNOWN, Schema
 
+_SCALE_WEIGHT = 2.0  # That of a normal distribution whose deviation is a quarter of the range.
+
 
 def label_loss(schema: Schema, logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """Cross-entropy summed over the known labels: a sigmoid per attribute, a softmax per group.
+    """The sum over the known labels of cross-entropy, or for a scale of the squared error.
 
     [..., schema.width] and [..., fields] to [...].
     """
@@ -21,4 +23,6 @@ def label_loss(schema: Schema, logits: jax.Array, labels: jax.Array) -> jax.Arra
         target = jax.nn.one_hot(labels[..., column], size)  # All zeros where unknown.
         total += optax.softmax_cross_entropy(logits[..., start : start + size], target)
         start += size
-    return total
+    levels = labels[..., len(schema.fields) - len(schema.scales) :]
+    errors = jnp.square(logits[..., start:] - schema.encode(labels)[..., start:])
+    return total + _SCALE_WEIGHT * jnp.where(levels == UNKNOWN, 0, errors).sum(-1)

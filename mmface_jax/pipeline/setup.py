@@ -1,5 +1,6 @@
 """Carries out the first half of a plan: it gets the run its data, and writes the run's files."""
 
+import dataclasses
 import shutil
 
 from clu import parameter_overview
@@ -77,8 +78,10 @@ def _check_same_kinds(earlier: Domain, origin: object, data: Dataset) -> None:
 
     def kinds(domain: Domain) -> dict[str, object]:
         modalities = [(modality.name, modality.channels) for modality in domain.modalities]
+        others = filter(None, domain.schema.kinds)
         return {
             "the list of conditions": domain.schema.fields,
+            "the values of the conditions": [dataclasses.astuple(kind) for kind in others],
             "the list of modalities and channels": modalities,
         }
 

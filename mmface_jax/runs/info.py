@@ -37,6 +37,7 @@ def describe(source: str | Path | None) -> dict[str, object]:
             group.name: [group.values[i] for i in file.trained_values(schema.column(group.name))]
             for group in schema.groups
         },
+        **{scale.name: {"from": scale.low, "to": scale.high} for scale in schema.scales},
         "modalities": list(file.domain.names),
         "resolution": file.resolution,
         "faded in": round(file.alpha, 3),

@@ -12,8 +12,9 @@ import safetensors.numpy
 
 from mmface_jax.config import parse
 from mmface_jax.config.schema import TrainerConfig
-from mmface_jax.data.conditions import UNKNOWN, LabelPool
+from mmface_jax.data.conditions import TOP, UNKNOWN, Scale
 from mmface_jax.data.domain import Domain
+from mmface_jax.data.pool import LabelPool
 from mmface_jax.errors import UserError
 from mmface_jax.io import files
 from mmface_jax.runs import schedule
@@ -75,7 +76,9 @@ class ModelFile:
         return f"{zlib.crc32(self.arrays[first].tobytes()):08x}"
 
     def trained_values(self, column: int) -> np.ndarray:
-        """The values of a label column that occur in the training data."""
+        """The values of a label column that occur in the training data, or five along a scale."""
+        if isinstance(self.domain.schema.kinds[column], Scale):
+            return np.linspace(0, TOP, 5).astype(np.int8)
         return np.setdiff1d(self.pool.rows[:, column], [UNKNOWN])
 
     @classmethod
@@ -96,8 +99,8 @@ class ModelFile:
         with files.reading(folder, cure):
             return cls(
                 parse.flat(manifest["config"]),
-                Domain.from_json(manifest["domain"]),
-                LabelPool(arrays.pop("labels.rows"), arrays.pop("labels.counts")),
+                domain := Domain.from_json(manifest["domain"]),
+                LabelPool(domain.schema, arrays.pop("labels.rows"), arrays.pop("labels.counts")),
                 manifest["step"],
                 manifest["resolution"],
                 manifest["alpha"],

@@ -9,8 +9,8 @@ import numpy as np
 
 from mmface_jax.config.parse import Values, build, flat
 from mmface_jax.config.schema import GanConfig
-from mmface_jax.data.conditions import LabelPool
 from mmface_jax.data.domain import Domain
+from mmface_jax.data.pool import LabelPool
 from mmface_jax.errors import UserError
 from mmface_jax.io import buckets, files
 from mmface_jax.runs import history, schedule
@@ -83,7 +83,7 @@ class Run:
     def pool(self) -> LabelPool:
         path, cure = self.folder / "labels.npz", f"`mmface train --workdir={self}` restores it."
         with files.reading(path, cure), path.open("rb") as file, np.load(file) as stored:
-            return LabelPool(stored["rows"], stored["counts"])
+            return LabelPool(self.domain.schema, stored["rows"], stored["counts"])
 
     @property
     def checkpoints(self) -> Checkpoints:

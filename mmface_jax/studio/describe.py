@@ -6,6 +6,7 @@ The browser holds its whole state, so it outlives a reload and the server.
 import dataclasses
 import math
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class Description:
     """The tab's state. Each face is the text of its `Code`.
 
     Attributes:
-        answers: "Yes" or "No" by attribute, and a group for "age". An empty answer means any.
+        answers: "Yes", "No", a category or a number, by condition. An empty answer means any.
         history: The faces that were picked, moved or varied, oldest first.
     """
 
@@ -39,17 +40,20 @@ class Description:
         self.history = [*dict.fromkeys([*self.history, face])][-_HISTORY:]
 
 
-def wishes(answers: dict[str, str]) -> tuple[dict[str, bool], str | None]:
+def wishes(model: Model, answers: dict[str, str]) -> tuple[dict[str, bool | str], str | None]:
     """The attributes and the age group that some answers ask for."""
-    given = {name: answer for name, answer in answers.items() if answer}
-    age = given.pop("age", None)
-    return {name: answer == "Yes" for name, answer in given.items()}, age
+    given: dict[str, bool | str] = {
+        name: answer == "Yes" if name in model.attributes else answer
+        for name, answer in answers.items()
+        if answer and name != "age"
+    }
+    return given, answers.get("age") or None
 
 
 class DescribeTab:
     def __init__(self, model: Model, folder: Path) -> None:
         self._model, self._folder = model, folder
-        self._ranges: dict[str, tuple[float, float]] = dict.fromkeys(model.attributes, (0, 1))
+        self._ranges = dict.fromkeys(model.attributes, (0.0, 1.0)) | model.scales
         if years := model.ages.values():
             self._ranges["age"] = min(years), max(years)
 
@@ -71,6 +75,8 @@ class DescribeTab:
                 state.pick(self._model.adjusted(Code.from_text(face)).as_text())
             case ("slide", name, text):
                 self._slide(state, name, text)
+            case ("choose", name, value):
+                self._adjust(state, {name: value}, None)
             case ("amount", _, text):
                 state.amount = _number(text, "How different", *_AMOUNTS)
             case ("vary", _, _):
@@ -95,14 +101,19 @@ class DescribeTab:
         return View(html, dataclasses.asdict(state))
 
     def _describe(self, state: Description, answers: dict[str, str], seed: int) -> None:
-        faces = [code.as_text() for code in self._model.draw_codes(*wishes(answers), _COUNT, seed)]
+        codes = self._model.draw_codes(*wishes(self._model, answers), _COUNT, seed)
+        faces = [code.as_text() for code in codes]
         state.answers, state.seed, state.candidates, state.face = answers, seed, faces, faces[0]
 
     def _slide(self, state: Description, name: str, text: str) -> None:
         label = "Years" if name == "age" else name.replace("_", " ")
-        level, code = _number(text, label, *self._ranges[name]), Code.from_text(state.face)
-        attributes, age = ({}, level) if name == "age" else ({name: level}, None)
-        moved = self._model.adjusted(code, attributes, age).as_text()
+        level = _number(text, label, *self._ranges[name])
+        self._adjust(state, *(({}, level) if name == "age" else ({name: level}, None)))
+
+    def _adjust(
+        self, state: Description, attributes: Mapping[str, float | str], age: float | None
+    ) -> None:
+        moved = self._model.adjusted(Code.from_text(state.face), attributes, age).as_text()
         # A pick keeps its place in the history while its sliders move.
         state.history = [moved if face == state.face else face for face in state.history]
         state.pick(moved)
@@ -114,5 +125,5 @@ def _number(text: str, label: str, least: float, most: float) -> float:
     except ValueError:
         number = math.nan
     if not least <= number <= most:
-        raise UserError(f"{label} must be a number from {least} to {most}.")
+        raise UserError(f"{label} must be a number from {least:g} to {most:g}.")
     return number

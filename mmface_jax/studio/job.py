@@ -83,7 +83,7 @@ class Job:
         if task == "age":
             edits = model.age(self._picture, **options).edits
         else:
-            asked = wishes(answers if task == "edit" else {})
+            asked = wishes(model, answers if task == "edit" else {})
             edits = {"edited": model.edit(self._picture, *asked, **options)}
         self._progress(1, "Saving")
         results = []
