@@ -9,8 +9,8 @@ def get_config() -> ConfigDict:
     config = load_config("base")
     config.method = "styled"
     config.start_resolution = 16
-    config.resolution = 64
-    config.steps = 18_000
+    config.resolution = 0  # 64 px on a CPU, and 256 px on an accelerator.
+    config.steps = 0  # 18,000 on a CPU, and 120,000 on an accelerator.
     config.stage_weights = (1, 1, 1, 5, 12, 16, 24)
     config.fade = 0.03
 

@@ -69,9 +69,11 @@ def tiny_config(data, base="custom", **changes):
 
 
 def parsed(config):
+    from mmface_jax.config.parse import flat
     from mmface_jax.methods.registry import parse_config
+    from mmface_jax.pipeline.sizing import sized
 
-    return parse_config(config.to_dict())
+    return parse_config(sized(flat(config.to_dict()), {}, {}))
 
 
 def tiny_styled(data, **changes):

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -16,9 +17,14 @@ from mmface_jax.config.data import Options
 from mmface_jax.config.schema import TrainerConfig
 from mmface_jax.data.prepare import prepare
 from mmface_jax.data.sampler import Sampler
+from mmface_jax.pipeline.plan import make_plan
+from mmface_jax.pipeline.request import Request
+from mmface_jax.pipeline.sizing import sized
 from mmface_jax.runs import history, schedule
+from mmface_jax.runs.run import Run
 from mmface_jax.training import programs
 from mmface_jax.training.devices import Devices
+from mmface_jax.training.meter import Meter
 from mmface_jax.training.state import flatten
 from mmface_jax.training.stopping import stop_requests
 from tests.builders import parsed, save, shade, tiny_config
@@ -189,3 +195,28 @@ def test_the_result_does_not_depend_on_how_steps_are_grouped(toy, tmp_path, monk
     jax.tree.map(
         functools.partial(np.testing.assert_allclose, rtol=0.01, atol=1e-3), streamed, grouped
     )
+
+
+def test_custom_fits_the_machine_and_a_resume_keeps_that_choice(finished, monkeypatch, tmp_path):
+    def plan(run, data):
+        request = Request.read("custom", {"data.path": str(data), "feature_weight": "0"})
+        config = make_plan(Run(run), request, None, 0).config
+        return config.resolution, config.steps
+
+    assert plan(tmp_path, tmp_path) == (64, 18_000)
+    monkeypatch.setattr("mmface_jax.pipeline.sizing.jax", SimpleNamespace(default_backend=str))
+    assert plan(tmp_path, tmp_path) == (256, 120_000)
+    values = {"resolution": 0, "steps": 0, "data.path": str(finished / "data")}
+    assert sized(values, {}, {})["resolution"] == 8  # The data was prepared no larger.
+    assert sized(values, {}, Run(finished).values)["steps"] == 16
+
+
+def test_a_run_says_how_long_it_will_take(toy, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(Meter, "means", lambda _: {"seconds_per_step": 60.0})
+    with caplog.at_level("INFO", "mmface_jax"):
+        mmface_jax.train(tiny_config(toy), tmp_path)
+    # Seven steps are left at 4 px, and then eight that each take twice as long.
+    assert [message for message in caplog.messages if "will take" in message] == [
+        "The remaining steps will take very roughly 23 minutes.",
+        "The remaining steps will take about 7 minutes.",
+    ]

@@ -49,7 +49,7 @@ Counts = dict[str, dict[str, int]]
 
 def compiled_step(name: str, size: int, count: int = 1) -> str:
     """The optimised HLO of a config's step without its lazy terms, on `count` devices."""
-    config = parse_config(mmface_jax.load_config(name).to_dict())
+    config = parse_config(mmface_jax.load_config(name).to_dict() | {"resolution": 256, "steps": 9})
     method, stage = build_method(config, DOMAIN, size, "bfloat16"), Stage(size, 0, 9, 2.0)
     gpus = topologies.get_topology_desc(
         "h100", "cuda", target_config=_H100, topology=f"1x1x{count}"

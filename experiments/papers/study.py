@@ -90,6 +90,7 @@ class Study:
         config.data.age, config.resolution = row == "age_cgan", self.resolution
         if not METHODS[config.method].grows or config.start_resolution > self.resolution:
             config.start_resolution = self.resolution
+        config.steps = config.steps or 100  # The budget replaces it.
         config.score.metric = "none"  # Every row is judged at its last step.
         if row != "age_cgan":
             config.encoder_pairs = 0

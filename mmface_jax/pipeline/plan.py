@@ -11,7 +11,7 @@ from mmface_jax.data.domain import Domain
 from mmface_jax.errors import UserError
 from mmface_jax.methods.base import Networks
 from mmface_jax.methods.registry import METHODS, build_method, find_method, parse_config
-from mmface_jax.pipeline import dataset, finetuning
+from mmface_jax.pipeline import dataset, finetuning, sizing
 from mmface_jax.pipeline.request import Request
 from mmface_jax.runs import modelfile, schedule
 from mmface_jax.runs.modelfile import ModelFile
@@ -121,11 +121,12 @@ def _resolve(
 ) -> GanConfig:  # fmt: skip
     """Merges, in rising precedence: the stored config or the file, the model's keys, the flags."""
     stored = earlier.values if earlier else {}
-    values = dict(request.values or stored)
+    continued = stored if is_resumed or is_branch else {}
+    values = sizing.sized(request.values or stored, request.flags, continued)
     if model:
         values = finetuning.adopt(values, model, request)
     values = request.apply_flags(values)
-    if earlier and (is_resumed or is_branch):
+    if earlier and continued:
         # A key that is newer than the run keeps its old behaviour, whatever the preset says now.
         newer = values.keys() - stored.keys() - request.chosen
         if values["method"] == stored["method"]:

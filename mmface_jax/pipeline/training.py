@@ -147,7 +147,8 @@ def _run_jobs(
     trainer = Trainer(job, run, should_stop)
     total = trainer.stages[-1].end
     if run and trainer.step < total:
-        log.info("Training %s from step %d to %d.", run, trainer.step, total)
+        size = config.resolution
+        log.info("Training %s from step %d to %d, up to %d px.", run, trainer.step, total, size)
     try:
         state = trainer.train()
     except Diverged as error:

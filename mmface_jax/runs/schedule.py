@@ -62,6 +62,15 @@ def stages(config: TrainerConfig) -> tuple[Stage, ...]:
     return tuple(result)
 
 
+def steps_of_work(config: TrainerConfig, step: int) -> float:
+    """The work that is left after `step`, in steps of the next one's cost.
+
+    A step takes about twice as long with each doubling of the resolution.
+    """
+    left = [stage for stage in stages(config) if stage.end > step]
+    return sum((s.end - max(s.start, step)) * s.resolution / left[0].resolution for s in left)
+
+
 def milestones(config: TrainerConfig) -> set[int]:
     """The steps at which a stage ends, or at which the run ended before it was extended."""
     endings = np.cumsum([config.steps, *config.extensions]).tolist()

@@ -73,7 +73,7 @@ class Trainer:
         self.devices = Devices(job.config.batch_size)
         self.stages = schedule.stages(job.config)
         self.step = hosts.gather(max(run.checkpoints.steps(), default=0) if run else 0)[0]
-        self.stopped = False
+        self.stopped, self._forecast_for = False, 0
         self._recorder: Recorder | None = None
 
     def train(self) -> TrainState:
@@ -143,6 +143,8 @@ class Trainer:
             **meter.means(),
             "alpha": float(stage.alpha(np.array(self.step))),
         }
+        if self.run and self._forecast_for != stage.resolution and self.step < stage.end:
+            self._forecast(stage, float(record["seconds_per_step"]))
         has_hooks = any(self._is_due(stage, hook.every) for hook in self.job.hooks)
         saving = self.stopped or self._is_due(stage, self.config.checkpoint_every)
         arrays = self._finite(_on_host(state)) if has_hooks or saving else {}
@@ -154,6 +156,14 @@ class Trainer:
                 if saving or "score" in record:
                     self._recorder.save(self.step, arrays)
         meter.restart()
+
+    def _forecast(self, stage: Stage, seconds_per_step: float) -> None:
+        self._forecast_for = stage.resolution
+        minutes = round(seconds_per_step * schedule.steps_of_work(self.config, self.step) / 60)
+        if minutes > 1 and not self.stopped:
+            how = "about" if stage == self.stages[-1] else "very roughly"
+            left = f"{minutes} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
+            log.info("The remaining steps will take %s %s.", how, left)
 
     def _run_deferred_hooks(self, state: TrainState, stage: Stage) -> None:
         last = {**r[-1]} if self._recorder and (r := self._recorder.records) else {}
