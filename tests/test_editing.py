@@ -7,7 +7,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import mmface_jax
 from experiments.judges import Dlib, apart
@@ -125,6 +125,25 @@ def test_a_batch_goes_on_past_bad_files_and_leaks_no_location(mmface, model, pho
     assert (out / "=me_strip.png").read_bytes() == strip
 
 
+@pytest.mark.parametrize("middle", [(127, 127, 127), (160, 115, 70)])
+def test_a_monochrome_photo_keeps_its_palette(model, photos, middle):
+    def toned(grey):
+        return np.array(ImageOps.colorize(Image.fromarray(grey), "black", "white", middle))
+
+    photo = toned(photos[0][..., 1])
+    old = model.age(photo, "60+", current_age=24)["60+"].astype(int)
+    palette = toned(np.arange(256, dtype=np.uint8)[None])[0]
+    assert np.abs(old - palette[palette[:, 1].searchsorted(old[..., 1])]).max() < 12
+    assert np.abs(old - photo).max() > 30
+
+
+def test_a_cropped_picture_with_no_face_is_refused(model):
+    noise = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
+    for picture in (shade(90, (200, 200)), resize(noise, 200)):
+        with pytest.raises(UserError, match="shows no face"):
+            model.age(picture, aligned=True)
+
+
 def test_more_photos_trace_nothing_and_keep_nothing(model, photos, caplog):
     def kept():
         model.age(photos[0], 65, method="encoder")
@@ -160,6 +179,7 @@ def test_a_sketch_becomes_a_photo_of_that_person(mmface, model, photos, tmp_path
         save(tmp_path / f"{i}.png", sketch(face)[..., 0])
     out = tmp_path / "out"
     assert mmface("edit", tmp_path, "--modality=Sketch", "--aligned", "--out", out)[0] == 0
+    assert all(0.2 < float(row["similarity"]) < 0.95 for row in table(out))
     dlib = Dlib()
     made = dlib(np.array(Image.open(out / f"{i}_visible.png")) for i in range(2))
     assert apart(made[:, None], dlib(faces)).argmin(1).tolist() == [0, 1]

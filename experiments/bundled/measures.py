@@ -9,7 +9,7 @@ from mmface_jax.faces.align import TEMPLATE, align, similarity
 from mmface_jax.faces.detect import Detector
 
 _SIZE = 128
-_NOSE_DEPTH = 0.55  # How far the nose's tip stands before the eyes, in distances between the eyes.
+_NOSE_DEPTH = 0.4  # How far the nose's tip stands before the eyes, in distances between the eyes.
 _CHEEKS = np.s_[52:68, 30:48], np.s_[52:68, 80:98]
 
 

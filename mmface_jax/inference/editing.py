@@ -11,10 +11,12 @@ import numpy as np
 from mmface_jax.config.names import fold, listed
 from mmface_jax.data.conditions import AGE, UNKNOWN
 from mmface_jax.errors import BadPicture, UserError
+from mmface_jax.faces.recognise import SAME_PERSON
 from mmface_jax.inference import portrait as portraits
 from mmface_jax.inference.codes import KEY
 from mmface_jax.inference.generator import Attributes, TrainedGenerator
 from mmface_jax.inference.portrait import Picture, Portrait
+from mmface_jax.inference.presence import lacks_face
 from mmface_jax.inference.projector import Inversion, Progress, Projector
 from mmface_jax.io import images
 from mmface_jax.io.weights import MissingWeights
@@ -35,7 +37,7 @@ class EditOptions(TypedDict, total=False):
     Attributes:
         current_age: By default, the encoder estimates it.
         face: Counted from 1 at the left. By default, the largest.
-        aligned: The picture is cropped like the model's faces, so no face is looked for.
+        aligned: The picture is cropped like the model's faces, so it is used as it is.
         modality: What the picture is. By default, the model's first modality.
         method: "tuned", or one of Age-cGAN's: "encoder", "pixel", "identity" or "combined".
         progress: Called with the share that is done and a description.
@@ -66,7 +68,8 @@ class Edited(dict[str, np.ndarray]):
     Attributes:
         picture: The input at its full size, with the face changed.
         close_up: That face and its surroundings.
-        similarity: SFace's cosine between that face and the original.
+        similarity: SFace's cosine between that face and the original. For a picture in another
+            modality than the first, such as a sketch, it is at most that of the generated photo.
     """
 
     def __init__(self, inverted: Inversion, labels: np.ndarray, source: Source) -> None:
@@ -76,6 +79,11 @@ class Edited(dict[str, np.ndarray]):
         self.picture, self.close_up = changed.image, changed.close_up(CLOSE_UP)
         self.source, self.conditions = source, model.schema.describe(labels)
         self.poor = self.similarity < POOR
+        if inverted.projector.problem.modality:
+            photo = Portrait.whole(self[model.modalities[0]], inverted.projector.template)
+            across = float(inverted.projector.embed(photo) @ inverted.embedding)
+            self.similarity = min(self.similarity, across)
+            self.poor |= across < SAME_PERSON  # Across modalities, even a true pair scores low.
 
 
 class Aged(dict[str, np.ndarray]):
@@ -146,6 +154,8 @@ def changes(
             if face not in (None, 1):
                 raise UserError(f"it is one cropped face, and has no face {face}")
             portrait = Portrait.whole(image, projector.template)
+            if aligned and lacks_face(model, portrait, projector.modality.name):
+                raise UserError("it shows no face")
         else:
             portrait = Portrait.find(image, projector.template, face)
     if portrait.faces > 1 and face is None:
@@ -168,7 +178,7 @@ def changes(
     for done, (key, wanted) in enumerate(requests.items()):
         progress(0.7 + 0.3 * done / len(requests), f"Drawing {key}")
         edits[key] = Edited(inverted, np.where(wanted == UNKNOWN, inverted.labels, wanted), source)
-    if (asked != UNKNOWN).any() and all(e.similarity == 1 for e in edits.values()):
+    if (asked != UNKNOWN).any() and all(np.array_equal(e.picture, image) for e in edits.values()):
         log.warning(
             "%s seems to be as asked already, and is unchanged. If its age is misread, give "
             "--current-age.", name,

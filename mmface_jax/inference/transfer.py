@@ -9,6 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from mmface_jax.inference import monochrome
 from mmface_jax.inference.portrait import Portrait
 
 # Lengths are fractions of the frame's side.
@@ -101,7 +102,7 @@ def between(
 def apply(change: Change, portrait: Portrait) -> Portrait:
     """Applies a change at the picture's own size. Pixels outside the face stay as they are."""
     image, size = portrait.image, len(change.tone)
-    tone = change.tone if image.shape[-1] == 3 else change.tone.mean(-1, keepdims=True)
+    colours = monochrome.palette(portrait.crop(32))
     turn, shift = np.split(portrait.matrix * size, [2], axis=1)
     corners = np.linalg.solve(turn, size * np.array([[0, 0, 1, 1], [0, 1, 0, 1]]) - shift)
     edges = np.array([corners.min(1), corners.max(1) + 1]).astype(int).clip(0, image.shape[1::-1])
@@ -113,6 +114,8 @@ def apply(change: Change, portrait: Portrait) -> Portrait:
         inside = _face(in_frame / size) > 0
         motion = _sample(change.motion, in_frame - 0.5, cv2.INTER_LINEAR) @ np.linalg.inv(turn).T
         moved = _sample(region, here + motion, cv2.INTER_LANCZOS4)
-        changed = np.rint(moved + _sample(tone, in_frame - 0.5)).clip(0, 255).astype(np.uint8)
+        tone = _sample(change.tone, in_frame - 0.5)
+        toned = moved + tone if colours is None else monochrome.brightened(moved, tone, colours)
+        changed = np.rint(toned).clip(0, 255).astype(np.uint8)
         np.copyto(result[top + row : top + row + len(here), left:right], changed, where=inside)
     return portrait.with_image(result)
