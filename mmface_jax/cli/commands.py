@@ -143,9 +143,11 @@ def evaluate(request: Namespace) -> Result:
     from mmface_jax.evaluation.report import as_text
 
     settings = ("metrics", "samples", "reference", "inception", "judge", "seed", "show_real")
-    keywords = _given(request, *settings, *_SOURCE_FLAGS, "out", "force")
+    inputs = ("images", "image_labels", "resolution", "recogniser", "recogniser_pixels")
+    keywords = _given(request, *settings, *inputs, *_SOURCE_FLAGS, "out", "force")
     figures = mmface_jax.evaluate(request.model, request.data, **keywords)
-    return Result(figures, f"{as_text(figures)}\nSee {request.out / 'report.html'}")
+    status = int(bool(request.images and figures["images"]["bad_files"]))
+    return Result(figures, f"{as_text(figures)}\nSee {request.out / 'report.html'}", status)
 
 
 def compare(request: Namespace) -> Result:

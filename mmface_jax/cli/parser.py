@@ -247,16 +247,29 @@ def _add_identities(commands: "Commands") -> None:
 
 def _add_evaluate(commands: "Commands") -> None:
     parser = _command(
-        commands, "evaluate", "measure a model against real faces",
+        commands, "evaluate", "measure a model, or any tool's images, against real faces",
         "--model runs/mine --data faces/ --labels faces/test.csv --out report/",
         "--model runs/mine --metrics fid,consistency --samples 2000",
+        "--images other_tool/ --data faces/ --metrics fid,dinov2 --out report/",
+        "--model runs/cufs --data CUFS/ --metrics matching --recogniser arcface.onnx",
     )  # fmt: skip
     _add_model(parser)
+    parser.add_argument(
+        "--images", type=local_path, help="a folder or zip of images to score, in place of a model"
+    )
+    parser.add_argument(
+        "--image-labels", help="the table of --images, if it is not found by itself, or none"
+    )
+    parser.add_argument(
+        "--resolution", type=int,
+        help="the size to compare --images at (default: the largest that both sides have)",
+    )  # fmt: skip
     parser.add_argument("--data", help="a source or prepared data (default: the run's own)")
     _add_source(parser)
     parser.add_argument(
         "--metrics", default="",
-        help="any of fid, lpips, attributes, consistency, identity, memorisation (default: all)",
+        help="any of fid, dinov2, lpips, attributes, consistency, identity, memorisation, matching "
+        "(default: all but matching)",
     )  # fmt: skip
     parser.add_argument(
         "--samples",
@@ -265,7 +278,7 @@ def _add_evaluate(commands: "Commands") -> None:
     )
     parser.add_argument(
         "--reference", choices=("train", "test"),
-        help="the real faces for FID (default: test if --labels names a test table, else train)",
+        help="which real faces (default: test if --labels names a test table, else train)",
     )  # fmt: skip
     parser.add_argument(
         "--inception", type=Path, help="the 2015 Inception weights, for FID on the published scale"
@@ -273,6 +286,14 @@ def _add_evaluate(commands: "Commands") -> None:
     parser.add_argument(
         "--judge", choices=("finetuned", "frozen"), default="finetuned",
         help="how the attribute judge is trained; frozen is quicker and less accurate",
+    )  # fmt: skip
+    parser.add_argument(
+        "--recogniser", type=local_path, metavar="FILE.onnx",
+        help="your own, such as an ArcFace, for matching and memorisation (default: SFace)",
+    )  # fmt: skip
+    parser.add_argument(
+        "--recogniser-pixels", metavar="ORDER,BLACK,WHITE",
+        help="its input, such as bgr,-1,1 (default: rgb,-1,1, or rgb,0,255 if it scales itself)",
     )  # fmt: skip
     parser.add_argument("--show-real", action="store_true", help="let the report show real faces")
     parser.add_argument("--seed", type=int, default=0, help="the first face's seed (default: 0)")

@@ -2,9 +2,9 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,14 @@ from tqdm import tqdm
 
 from mmface_jax.evaluation.networks import dinov2, inception, lpips
 from mmface_jax.faces import recognise
+from mmface_jax.faces.onnx_recogniser import OnnxRecogniser
+from mmface_jax.io.weights import digest
 from mmface_jax.methods.colour import as_colour
 from mmface_jax.nn import runtime
 from mmface_jax.nn.pretrained import read_weights
 from mmface_jax.nn.variables import Params
+
+Extract = Callable[[np.ndarray], np.ndarray]
 
 
 def resize(images: jax.Array, size: int) -> jax.Array:
@@ -46,6 +50,17 @@ class Extractor:
         return np.concatenate(results)[: len(images) * len(results[0]) // self._batch]
 
 
+class Network(Protocol):
+    """A choice of features. Its `digest` covers all that they depend on, apart from the images."""
+
+    @property
+    def digest(self) -> bytes: ...
+
+    def describe(self) -> dict[str, str]: ...
+
+    def extractor(self) -> Extract: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class InceptionChoice:
     """Which features FID is computed on. Figures from different choices are not comparable."""
@@ -57,10 +72,9 @@ class InceptionChoice:
     def path(self) -> Path:
         return self.weights_2015 or inception.WEIGHTS.path()
 
-    @functools.cached_property
+    @property
     def digest(self) -> bytes:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        return ascii((digest(self.path), self.size, self.weights_2015 is None)).encode()
 
     def describe(self) -> dict[str, str]:
         name = f"2015 ({self.path.name})" if self.weights_2015 else inception.WEIGHTS.repository
@@ -75,6 +89,43 @@ class InceptionChoice:
 
         params = read_weights(self.path, network, inception.EPSILON)
         return Extractor("Inception", features, params, cpu_batch=32)
+
+
+class Dinov2Choice:
+    @property
+    def digest(self) -> bytes:
+        return ascii((digest(dinov2.WEIGHTS.path()), dinov2.SIZE)).encode()
+
+    def describe(self) -> dict[str, str]:
+        return {"weights": dinov2.WEIGHTS.repository, "resize": f"bilinear to {dinov2.SIZE} px"}
+
+    def extractor(self) -> Extractor:
+        return dinov2_tokens()
+
+
+@dataclasses.dataclass(frozen=True)
+class RecogniserChoice:
+    """Unit embeddings of faces that are framed by `template`, by SFace or by the user's `own`."""
+
+    template: np.ndarray
+    own: OnnxRecogniser | None = None
+
+    @property
+    def digest(self) -> bytes:
+        path = self.own.path if self.own else recognise.SFACE.path()
+        return ascii((digest(path), self.template.tolist(), self.describe())).encode()
+
+    def describe(self) -> dict[str, str]:
+        own = self.own
+        return {"recogniser": f"{own.path.name} (pixels {own.pixels})" if own else "SFace"}
+
+    def extractor(self) -> Extract:
+        return functools.partial(self._embed, self.own) if self.own else identities(self.template)
+
+    def _embed(self, own: OnnxRecogniser, images: np.ndarray) -> np.ndarray:
+        reframe = runtime.jit(functools.partial(recognise.reframe, template=self.template))
+        bar = tqdm(images, own.path.name, unit=" faces", disable=None, leave=False)
+        return np.stack([own(np.asarray(reframe(x[None].astype(np.float32)))[0]) for x in bar])
 
 
 def dinov2_tokens() -> Extractor:

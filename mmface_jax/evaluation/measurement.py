@@ -1,30 +1,42 @@
-"""Computes each metric for one model on one data set."""
+"""Computes each metric that needs only generated images, whichever tool made them."""
 
 import dataclasses
 import functools
-import itertools
-import logging
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from mmface_jax.data.store import Dataset, Part
-from mmface_jax.evaluation import consistency, distances, features, fidelity, reference, variety
+from mmface_jax.evaluation import distances, features, fidelity, reference, variety
 from mmface_jax.evaluation.judge import trained_judge
 from mmface_jax.faces.align import TEMPLATE
-from mmface_jax.faces.recognise import SAME_PERSON
+from mmface_jax.faces.onnx_recogniser import OnnxRecogniser
 from mmface_jax.inference.generator import Pictures
-from mmface_jax.inference.model import Model
-from mmface_jax.nn import runtime
-from mmface_jax.nn.variables import to_arrays
-
-log = logging.getLogger(__name__)
 
 Figures = dict[str, Any]
-_PAIRS = 1000
+PAIRS = 1000
 _JUDGED = 5000
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The choices that `mmface evaluate` offers.
+
+    Attributes:
+        reference: "train" or "test", the real faces that distributions are compared with.
+        samples: How many faces were asked for, if any number was.
+        recogniser: The user's own, in place of SFace.
+        by_identity: Nearest training faces are sought by a recogniser, as well as by pixels.
+    """
+
+    reference: str
+    samples: int | None
+    seed: int
+    inception: features.InceptionChoice
+    judge: str
+    recogniser: OnnxRecogniser | None
+    by_identity: bool
 
 
 @dataclasses.dataclass
@@ -32,149 +44,125 @@ class Measurement:
     """One method per metric.
 
     Attributes:
-        reals: Per modality, the faces that FID compares with.
-        samples: How many faces to generate. No metric uses more.
+        data: It has the modalities of `fakes` and the conditions of `labels`.
+        fakes: In a random order. No metric uses more faces than these.
+        labels: What the first modality's fakes were asked to show.
     """
 
-    model: Model
     data: Dataset
-    reals: Sequence[Part]
-    samples: int
-    seed: int
-    inception: features.InceptionChoice
-    judge: str
+    settings: Settings
+    fakes: Pictures
+    labels: np.ndarray
+
+    @property
+    def resolution(self) -> int:
+        return int(next(iter(self.fakes.values())).shape[1])
+
+    @property
+    def reals(self) -> Sequence[Part]:
+        return self.data.test if self.settings.reference == "test" else self.data.train
+
+    @property
+    def template(self) -> np.ndarray:
+        return np.array(self.data.domain.template or TEMPLATE)
 
     @functools.cached_property
-    def inputs(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.model.draw(None, None, self.samples, self.seed)
+    def recogniser(self) -> features.RecogniserChoice:
+        return features.RecogniserChoice(self.template, self.settings.recogniser)
 
-    @functools.cached_property
-    def fakes(self) -> Pictures:
-        return self.model.render(self.inputs[0], self.model.schema.encode(self.inputs[1]))
-
-    @functools.cached_property
-    def neighbours(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        return {
-            part.modality.name: variety.nearest_training_faces(self.fakes[part.modality.name], part)
-            for part in self.data.train
-        }
+    def some(self, part: Part, count: int) -> np.ndarray:
+        return part.images(self.resolution, reference.some(part, count))
 
     def fid(self) -> Figures:
-        extract, result = self.inception.extractor(), {}
+        return self._distributions(self.settings.inception, "fid", "kid")
+
+    def dinov2(self) -> Figures:
+        return self._distributions(features.Dinov2Choice(), "fd", "kd")
+
+    def _distributions(self, network: features.Network, frechet: str, kernel: str) -> Figures:
+        extract, result = network.extractor(), {}
         for part in self.reals:
-            images = part.images(self.model.resolution, reference.some(part, self.samples))
-            real = reference.cached_features(images, self.inception, extract)
             fake = extract(self.fakes[part.modality.name])
+            real = reference.cached_features(self.some(part, len(fake)), network, extract)
             precision, recall = distances.precision_recall(real, fake)
             result[part.modality.name] = {
-                "fid": distances.frechet(real, fake),
-                "kid": distances.kernel_distance(real, fake),
+                frechet: distances.frechet(real, fake),
+                kernel: distances.kernel_distance(real, fake),
                 "precision": precision,
                 "recall": recall,
                 "samples": len(fake),
                 "real_images": len(real),
-                **self.inception.describe(),
+                **network.describe(),
             }
         return result
 
     def lpips(self) -> Figures:
         measure, result = features.lpips_distances(), {}
         for part in self.reals:
-            fake = self.fakes[part.modality.name][: 2 * _PAIRS]
-            real = part.images(self.model.resolution, reference.some(part, len(fake)))
+            fake = self.fakes[part.modality.name][: 2 * PAIRS]
             result[part.modality.name] = {
                 "generated": float(measure(fake).mean()),
-                "real": float(measure(real).mean()),
+                "real": float(measure(self.some(part, len(fake))).mean()),
                 "samples": len(fake),
             }
         return result
 
+    @functools.cached_property
+    def judge(self) -> features.Extractor:
+        return trained_judge(self.data, self.resolution, self.settings.judge)
+
+    @functools.cached_property
+    def judged_reals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The judge's logits for some test faces, and their labels."""
+        test = self.data.test[0]
+        return self.judge(self.some(test, _JUDGED)), test.labels[reference.some(test, _JUDGED)]
+
     def attributes(self) -> Figures:
-        model, schema, test = self.model, self.model.schema, self.data.test[0]
-        judge, name = trained_judge(self.data, model.resolution, self.judge), test.modality.name
-        chosen = reference.some(test, _JUDGED)
-        on_real = judge(test.images(model.resolution, chosen))
-        on_fake = judge(self.fakes[name][:_JUDGED])
-        score = functools.partial(fidelity.accuracies, schema, training=self.data.train[0].labels)
+        train, domain = self.data.train[0], self.data.domain
+        on_fake = self.judge(self.fakes[train.modality.name][:_JUDGED])
+        score = functools.partial(fidelity.accuracies, domain.schema, training=train.labels)
         result = {
-            "judge": self.judge,
-            "generated": score(on_fake, self.inputs[1][:_JUDGED]),
-            "real": score(on_real, test.labels[chosen]),
+            "judge": self.settings.judge,
+            "generated": score(on_fake, self.labels[:_JUDGED]),
+            "real": score(*self.judged_reals),
             "samples": len(on_fake),
-            "real_images": len(on_real),
+            "real_images": len(self.judged_reals[0]),
         }
-        if count := len(schema.attributes):
-            rng = np.random.default_rng(self.seed)
-            labels = np.stack([model.file.pool.complete(rng, row) for row in test.labels[chosen]])
-            latents = model.draw(None, None, len(labels), self.seed)[0]
-            on_copies = judge(model.render(latents, schema.encode(labels))[name])
-            result["mse"] = fidelity.score_error(on_real[:, :count], on_copies[:, :count])
-        return {name: result}
+        return {train.modality.name: result}
 
-    def consistency(self) -> Figures:
-        model, count = self.model, min(self.samples, consistency.GALLERY)
-        latents, labels = (x[:count] for x in self.inputs)
-        untrained = _untrained(model).render(latents, model.schema.encode(labels))
+    @functools.cached_property
+    def searches(self) -> dict[str, dict[str, variety.Search]]:
+        """Per modality, the ways to find an image's nearest training face."""
         result = {}
-        for first, other in itertools.product(self.data.train[:1], self.data.train[1:]):
-            names = first.modality.name, other.modality.name
-            pairs = [x[:count] for x in consistency.real_pairs(first, other, model.resolution)]
-            result[names[1]] = {
-                "from": names[0],
-                "generated": consistency.rank_one(*(self.fakes[name][:count] for name in names)),
-                "untrained": consistency.rank_one(*(untrained[name] for name in names)),
-                "real": consistency.rank_one(*pairs) if len(pairs[0]) > 1 else None,
-                "gallery": count,
-                "real_gallery": len(pairs[0]),
-            }
-        return result
-
-    def identity(self) -> Figures:
-        embed = features.identities(np.array(self.model.file.domain.template or TEMPLATE))
-
-        def same_person(pairs: np.ndarray) -> float | None:
-            if not len(pairs):
-                return None
-            vectors = embed(pairs)
-            return float(((vectors[::2] * vectors[1::2]).sum(1) > SAME_PERSON).mean())
-
-        count = min(_PAIRS, self.samples // 2)
-        twins, result = variety.twins(self.model, count, self.seed), {}
         for part in self.data.train:
-            real = variety.real_twins(part, self.model.resolution, count)
-            result[part.modality.name] = {
-                "generated": same_person(twins[part.modality.name]),
-                "real": same_person(real),
-                "pairs": count,
-                "real_pairs": len(real) // 2,
+            ways: dict[str, variety.Search] = {
+                "pixels": functools.partial(variety.nearest_training_faces, training=part)
             }
+            if self.settings.by_identity:
+                ways["identity"] = variety.identity_search(part, self.resolution, self.recogniser)
+            result[part.modality.name] = ways
         return result
 
     def memorisation(self) -> Figures:
-        trained_on, given = self.model.file.pool.counts.sum(), sum(map(len, self.data.train))
-        if trained_on != given:
-            log.warning(
-                "The model was trained on %d images and this data has %d for training. Copies "
-                "of faces that are not in this data will not be found.",
-                trained_on,
-                given,
-            )
         result = {}
         for train, test in zip(self.data.train, self.data.test, strict=True):
-            gaps = self.neighbours[train.modality.name][1]
-            figures: Figures = {"median": float(np.median(gaps)), "least": float(gaps.min())}
-            if len(test):
-                unseen = test.images(self.model.resolution, reference.some(test, self.samples))
-                usual = variety.nearest_training_faces(unseen, train)[1]
-                figures["test_median"] = float(np.median(usual))
-                figures["too_close"] = float((gaps < np.percentile(usual, 1)).mean())
-            figures.update(compared_with=len(train), distances=gaps.round(4).tolist())
-            result[train.modality.name] = figures
+            name = train.modality.name
+            unseen = self.some(reference.strangers(test, [train]), len(self.fakes[name]))
+            found = {
+                way: _closeness(search, self.fakes[name], unseen)
+                for way, search in self.searches[name].items()
+            }
+            if "identity" in found:
+                found["identity"].update(self.recogniser.describe())
+            result[name] = {**found.pop("pixels"), "compared_with": len(train), **found}
         return result
 
 
-def _untrained(model: Model) -> Model:
-    variables = runtime.jit(lambda key: model.method.init(key)[model.method.product])(
-        jax.random.key(0)
-    )
-    return Model(dataclasses.replace(model.file, arrays=to_arrays(variables)))
+def _closeness(search: variety.Search, fakes: np.ndarray, unseen: np.ndarray) -> Figures:
+    gaps = search(fakes)[1]
+    figures: Figures = {"median": float(np.median(gaps)), "least": float(gaps.min())}
+    if len(unseen):
+        usual = search(unseen)[1]
+        figures["test_median"] = float(np.median(usual))
+        figures["too_close"] = float((gaps < np.percentile(usual, 1)).mean())
+    return {**figures, "distances": gaps.astype(float).round(4).tolist()}

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmface_jax.evaluation import page
+from mmface_jax.evaluation import matching, page
 from mmface_jax.evaluation.measurement import Figures, Measurement
+from mmface_jax.evaluation.model_measurement import ModelMeasurement
+from mmface_jax.inference.model import Model
 from mmface_jax.io import images
 
 
@@ -28,23 +30,74 @@ def _by_modality(figures: Figures, *columns: tuple[str, str, str]) -> list[list[
     return [["", *(heading for heading, _, _ in columns)], *rows]
 
 
-def _sections(figures: Figures) -> Iterator[_Section]:
-    if found := figures.get("fid"):
-        first = next(iter(found.values()))
-        yield _Section(
-            "Quality and coverage",
-            _by_modality(
-                found,
-                ("FID", "fid", ".1f"),
-                ("KID", "kid", ".4f"),
-                ("precision", "precision", ".1%"),
-                ("recall", "recall", ".1%"),
-                ("samples", "samples", "d"),
-                ("real images", "real_images", "d"),
-            ),
-            f"Inception-v3 with the {first['weights']} weights, {first['resize']}, against "
-            f"{figures['reference']} faces. FID is comparable only at equal weights and counts.",
+def _distribution(title: str, found: Figures, frechet: str, kernel: str, method: str) -> _Section:
+    first = next(iter(found.values()))
+    rows = _by_modality(
+        found,
+        (frechet.upper(), frechet, ".1f"),
+        (kernel.upper(), kernel, ".4f"),
+        ("precision", "precision", ".1%"),
+        ("recall", "recall", ".1%"),
+        ("samples", "samples", "d"),
+        ("real images", "real_images", "d"),
+    )
+    return _Section(title, rows, f"The {first['weights']} weights, {first['resize']}, {method}")
+
+
+def _closeness(title: str, found: Figures, distance: str) -> _Section:
+    rows = _by_modality(
+        found,
+        ("median", "median", ".3f"),
+        ("least", "least", ".3f"),
+        ("test faces' median", "test_median", ".3f"),
+        ("too close", "too_close", ".1%"),
+        ("training faces", "compared_with", "d"),
+    )
+    return _Section(
+        title,
+        rows,
+        f"{distance}. Too close means closer than 99% of real test faces are, so about 1% is "
+        "expected without copying.",
+    )
+
+
+def _matching(name: str, found: Figures) -> _Section:
+    rows = _by_modality(
+        {version: found[version] for version in ("untranslated", "translated")},
+        *((f"rank-{rank}", f"rank_{rank}", ".1%") for rank in matching.RANKS),
+        *((f"TAR at {100 * far:g}% FAR", f"tar_at_{far}", ".1%") for far in matching.FARS),
+        ("SSIM", "ssim", ".3f"),
+        ("LPIPS", "lpips", ".3f"),
+    )
+    return _Section(
+        f"Matching {name} probes to a {found['to']} gallery",
+        rows,
+        f"By {found['recogniser']}, for {found['probes']} probes among {found['gallery']} held-out "
+        "people. SSIM and LPIPS compare a probe with its own gallery image.",
+    )
+
+
+def _subject(figures: Figures) -> str:
+    if about := figures.get("model"):
+        return (
+            f"{about['resolution']}×{about['resolution']}, at step {about['step']}. Samples are "
+            f"unselected, from seed {figures['seed']} on."
         )
+    about = figures["images"]
+    aligned = " and ".join(about["aligned"])
+    return (
+        f"The images in {about['path']}, at {about['resolution']}×{about['resolution']}."
+        + f" The {aligned} ones were aligned like the real faces." * bool(aligned)
+        + f" Files left out: {len(about['skipped'])}." * bool(about["skipped"])
+    )
+
+
+def _sections(figures: Figures) -> Iterator[_Section]:
+    terms = f"against {figures['reference']} faces. Compare only at equal weights and counts."
+    if found := figures.get("fid"):
+        yield _distribution("Quality and coverage, by Inception-v3", found, "fid", "kid", terms)
+    if found := figures.get("dinov2"):
+        yield _distribution("Quality and coverage, by DINOv2", found, "fd", "kd", terms)
     if found := figures.get("lpips"):
         yield _Section(
             "LPIPS diversity",
@@ -81,7 +134,8 @@ def _sections(figures: Figures) -> Iterator[_Section]:
                 ("among", "real_gallery", "d"),
             ),
             f"How often a {next(iter(found.values()))['from']} image picks out its own counterpart "
-            "by its edges. A shared trunk alone can score well, so read this with the FID.",
+            "by its edges. A shared trunk alone can score well, so read this with the FID. "
+            f"The real pairs are {figures['reference']} faces.",
         )
     if found := figures.get("identity"):
         yield _Section(
@@ -96,23 +150,18 @@ def _sections(figures: Figures) -> Iterator[_Section]:
             "How often SFace takes two faces with the same conditions for one person.",
         )
     if found := figures.get("memorisation"):
-        yield _Section(
-            "Distance to the nearest training face",
-            _by_modality(
-                found,
-                ("median", "median", ".3f"),
-                ("least", "least", ".3f"),
-                ("test faces' median", "test_median", ".3f"),
-                ("too close", "too_close", ".1%"),
-                ("training faces", "compared_with", "d"),
-            ),
-            "Root-mean-square pixel distance. Too close means closer than 99% of real test faces "
-            "are, so about 1% is expected without copying.",
-        )
+        pixels = "Root-mean-square pixel distance"
+        yield _closeness("Distance to the nearest training face", found, pixels)
+        if recogniser := next(iter(found.values())).get("identity", {}).get("recogniser"):
+            people = {name: {**of, **of["identity"]} for name, of in found.items()}
+            cosine = f"One less the cosine of embeddings by {recogniser}"
+            yield _closeness("Distance to the nearest training person", people, cosine)
+    for name, found in figures.get("matching", {}).items():
+        yield _matching(name, found)
 
 
 def as_text(figures: Figures) -> str:
-    lines = []
+    lines = [_subject(figures), ""] if "images" in figures else []
     for title, rows, method in _sections(figures):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines.append(title)
@@ -123,8 +172,7 @@ def as_text(figures: Figures) -> str:
     return "\n".join(lines)
 
 
-def _attribute_grids(measurement: Measurement) -> Iterator[str]:
-    model, seed = measurement.model, measurement.seed
+def _attribute_grids(model: Model, seed: int) -> Iterator[str]:
     latents, labels = model.draw(None, None, 12, seed)
     for column, name in enumerate(model.schema.fields):
         rows = []
@@ -139,21 +187,27 @@ def _attribute_grids(measurement: Measurement) -> Iterator[str]:
 def _closest_pairs(measurement: Measurement) -> Iterator[str]:
     yield page.heading("The closest samples, above their real training faces")
     for part in measurement.data.train:
-        nearest, gaps = measurement.neighbours[part.modality.name]
-        closest = gaps.argsort()[:12]
-        real = part.images(measurement.model.resolution, nearest[closest])
-        pairs = images.grid([measurement.fakes[part.modality.name][closest], real], columns=12)
-        yield page.picture(pairs, part.modality.name)
+        name = part.modality.name
+        for way, search in measurement.searches[name].items():
+            nearest, gaps = search(measurement.fakes[name])
+            closest = gaps.argsort()[:12]
+            real = part.images(measurement.resolution, nearest[closest])
+            yield page.paragraph(f"{name}, by {way}.")
+            yield page.picture(images.grid([measurement.fakes[name][closest], real], 12), name)
+
+
+def _translations(measurement: ModelMeasurement) -> Iterator[str]:
+    yield page.heading("Unselected probes, their translations, and their gallery images")
+    for name, ((gallery, probes, mates), translated) in measurement.translations.items():
+        rows = [probes[:12], translated[:12], gallery[mates[:12]]]
+        yield page.picture(images.grid(rows, 12), name)
 
 
 def as_page(figures: Figures, measurement: Measurement, show_real: bool) -> str:
-    model = measurement.model
+    shown = min(24, *map(len, measurement.fakes.values()))
     parts = [
-        page.paragraph(
-            f"{model.resolution}×{model.resolution}, at step {model.file.step}. Samples are "
-            f"unselected, from seed {measurement.seed} on."
-        ),
-        page.picture(images.grid([x[:24] for x in measurement.fakes.values()], 12), "Samples"),
+        page.paragraph(_subject(figures)),
+        page.picture(images.grid([x[:shown] for x in measurement.fakes.values()], 12), "Samples"),
     ]
     for title, rows, method in _sections(figures):
         parts += [page.heading(title), page.table(rows), page.paragraph(method)]
@@ -163,8 +217,11 @@ def as_page(figures: Figures, measurement: Measurement, show_real: bool) -> str:
             for name, of in found.items()
         }
         parts.append(page.curves("Share of samples within a distance", "distance", lines))
-    if model.schema.width:
-        parts += [page.heading("Conditions"), *_attribute_grids(measurement)]
+    if isinstance(measurement, ModelMeasurement):
+        if (model := measurement.model).schema.width:
+            parts += [page.heading("Conditions"), *_attribute_grids(model, figures["seed"])]
+        if show_real and "matching" in figures:
+            parts.extend(_translations(measurement))
     if show_real:
         parts.extend(_closest_pairs(measurement))
     return page.document("Evaluation", parts)

@@ -1,15 +1,23 @@
 """Detects mode collapse, where seeds give one person, and memorisation of training faces."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mmface_jax.data.store import Part, resize
 from mmface_jax.evaluation.distances import squared_distances
+from mmface_jax.evaluation.features import Network
+from mmface_jax.evaluation.reference import cached_features
 from mmface_jax.inference.generator import Pictures
 from mmface_jax.inference.model import Model
 
 COMPARED_SIZE = 32
 COLLAPSED = 0.35
 """The variety, relative to real faces, below which a generator counts as collapsed."""
+_CHUNK = 2048
+
+Search = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Gives each image's nearest training face, and the distance to it."""
 
 
 def twins(model: Model, pairs: int, seed: int = 0) -> Pictures:
@@ -45,9 +53,24 @@ def nearest_training_faces(images: np.ndarray, training: Part) -> tuple[np.ndarr
     small = np.stack([resize(image, size) for image in images])
     views = vectors(small), vectors(small[:, :, ::-1])
     nearest, least = np.zeros(len(images), int), np.full(len(images), np.inf)
-    for start in range(0, len(training), 2048):
-        chunk = vectors(training.images(size, slice(start, start + 2048)))
+    for start in range(0, len(training), _CHUNK):
+        chunk = vectors(training.images(size, slice(start, start + _CHUNK)))
         gaps = np.minimum(*(squared_distances(view, chunk) for view in views))
         nearest = np.where(gaps.min(1) < least, start + gaps.argmin(1), nearest)
         least = np.minimum(least, gaps.min(1))
     return nearest, np.sqrt(least / views[0].shape[1])
+
+
+def identity_search(training: Part, resolution: int, recogniser: Network) -> Search:
+    """A search by cosine distance, which also finds a person under another pose or light."""
+    embed, starts = recogniser.extractor(), range(0, len(training), _CHUNK)
+    chunks = (training.images(resolution, slice(start, start + _CHUNK)) for start in starts)
+    known = np.concatenate([cached_features(chunk, recogniser, embed) for chunk in chunks])
+
+    def search(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        vectors = embed(images)
+        blocks = np.array_split(vectors, len(vectors) // 256 + 1)
+        nearest = np.concatenate([(block @ known.T).argmax(1) for block in blocks])
+        return nearest, (1 - (vectors * known[nearest]).sum(1)).clip(0)
+
+    return search

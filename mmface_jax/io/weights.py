@@ -33,7 +33,7 @@ class Weights:
         for name in self.local_names if folder else ():
             if (path := Path(folder or "", name)).is_file():
                 return path
-        if _digest(path := self._downloaded(), path.stat().st_mtime_ns) != self.sha256:
+        if digest(path := self._downloaded()) != self.sha256:
             raise MissingWeights(
                 f"{path.resolve()} is not the expected {self.file}: its SHA-256 should be "
                 f"{self.sha256}. Remove it to download it again. {self._by_hand}"
@@ -61,6 +61,11 @@ class Weights:
             f"Or get it from https://huggingface.co/{self.repository}, save it as "
             f"{self.local_names[0]} in a folder, and set MMFACE_MODELS to that folder."
         )
+
+
+def digest(path: Path) -> str:
+    """A file's SHA-256 sum, which is computed again only if the file changes."""
+    return _digest(path, path.stat().st_mtime_ns)
 
 
 @functools.cache
