@@ -250,7 +250,7 @@ def test_evaluate_end_to_end(need, finished, toy, tmp_path, mmface, monkeypatch)
     )
     assert mmface(*again)[0] == 2
     assert mmface(*again, "--force")[0] == 0
-    assert pictures() == without_real + 2
+    assert pictures() == without_real + 4  # Two modalities, by pixels and by identity.
 
 
 def test_fine_tuning_moves_the_backbone_and_learns(need, toy, tmp_path, monkeypatch):

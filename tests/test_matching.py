@@ -138,7 +138,7 @@ def test_probes_are_paired_by_person_and_training_people_are_left_out(tmp_path):
 
 
 def test_the_bundled_model_translates_held_out_sketches(need, tmp_path, mmface):
-    need(SFACE), need(lpips.WEIGHTS)
+    need(SFACE), need(YUNET), need(lpips.WEIGHTS)
     for i, face in enumerate(mmface_jax.load().generate(count=6)["visible"]):
         save(tmp_path / "data" / ("train" if i < 3 else "test") / f"{i}.png", face)
     command = "evaluate", "--data", tmp_path / "data", "--align=no", "--metrics=matching"
@@ -152,8 +152,15 @@ def test_the_bundled_model_translates_held_out_sketches(need, tmp_path, mmface):
     assert "Unselected probes" not in (tmp_path / "report/report.html").read_text("utf-8")
 
 
+def test_a_probe_with_no_face_stays_in_the_count(need):
+    need(SFACE), need(YUNET)
+    blank = np.full((1, 64, 64, 1), 200, np.uint8)
+    translated, refused = matching.translate(mmface_jax.load(), blank, "sketch", "visible")
+    assert (translated.shape, set(translated.ravel()), refused) == ((1, 64, 64, 3), {200}, 1)
+
+
 def test_matching_says_what_it_lacks(need, finished, toy):
-    need(SFACE), need(lpips.WEIGHTS)
+    need(SFACE), need(YUNET), need(lpips.WEIGHTS)
     with pytest.raises(UserError, match="no encoder"):
         mmface_jax.evaluate(finished, metrics="matching")
     with pytest.raises(UserError, match="held-out people"):

@@ -1,5 +1,8 @@
 """Cross-modal matching: whether translating a probe helps a recogniser to find its person."""
 
+import contextlib
+import logging
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import cv2
@@ -7,9 +10,10 @@ import numpy as np
 from tqdm import tqdm
 
 from mmface_jax.data.store import Part
-from mmface_jax.errors import UserError
+from mmface_jax.errors import BadPicture, UserError
 from mmface_jax.evaluation import reference
 from mmface_jax.evaluation.features import Extract
+from mmface_jax.inference import editing
 from mmface_jax.inference.model import Model
 from mmface_jax.io.images import as_rgb
 
@@ -39,9 +43,33 @@ class Protocol(NamedTuple):
         return cls(gallery.images(resolution, rows), probes.images(resolution, chosen), mates)
 
 
-def translate(model: Model, probes: np.ndarray, source: str, target: str) -> np.ndarray:
-    bar = tqdm(probes, f"Translating {source}", unit=" probes", disable=None, leave=False)
-    return np.stack([model.edit(probe, modality=source, aligned=True)[target] for probe in bar])
+class Translation(NamedTuple):
+    """The probes in the gallery's modality. Those that were `refused` stay as they were."""
+
+    images: np.ndarray
+    refused: int
+
+
+def translate(model: Model, probes: np.ndarray, source: str, target: str) -> Translation:
+    results, refused = [], 0
+    for probe in tqdm(probes, f"Translating {source}", unit=" probes", disable=None, leave=False):
+        try:
+            with _quiet(editing.log):  # The table says more than a warning about each likeness.
+                results.append(model.edit(probe, modality=source, aligned=True)[target])
+        except BadPicture:  # Leaving out a hard probe would flatter the model.
+            results.append(probe)
+            refused += 1
+    return Translation(np.stack([as_rgb(image) for image in results]), refused)
+
+
+@contextlib.contextmanager
+def _quiet(log: logging.Logger) -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def recognition(scores: np.ndarray, mates: np.ndarray) -> dict[str, float | None]:

@@ -85,7 +85,7 @@ class ModelMeasurement(Measurement):
         return super().memorisation()
 
     @functools.cached_property
-    def translations(self) -> dict[str, tuple[matching.Protocol, np.ndarray]]:
+    def translations(self) -> dict[str, tuple[matching.Protocol, matching.Translation]]:
         """Per probe modality, the held-out people, and their probes in the first modality."""
         gallery, *others = (reference.strangers(part, self.data.train) for part in self.data.test)
         most = self.settings.samples or matching.PROBES
@@ -102,11 +102,12 @@ class ModelMeasurement(Measurement):
         self._warn_of_other_data("If it saw this data's test people, matching will flatter it.")
         embed, lpips, result = self.recogniser.extractor(), features.lpips_distances(), {}
         for name, (protocol, translated) in self.translations.items():
-            versions = {"untranslated": protocol.probes, "translated": translated}
+            versions = {"untranslated": protocol.probes, "translated": translated.images}
             result[name] = {
                 "to": self.model.modalities[0],
                 **matching.score(protocol, versions, embed, lpips),
                 "probes": len(protocol.probes),
+                "refused": translated.refused,
                 "gallery": len(protocol.gallery),
                 **self.recogniser.describe(),
             }

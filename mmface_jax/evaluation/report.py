@@ -73,7 +73,9 @@ def _matching(name: str, found: Figures) -> _Section:
         f"Matching {name} probes to a {found['to']} gallery",
         rows,
         f"By {found['recogniser']}, for {found['probes']} probes among {found['gallery']} held-out "
-        "people. SSIM and LPIPS compare a probe with its own gallery image.",
+        "people. SSIM and LPIPS compare a probe with its own gallery image."
+        + f" Probes that show no face stay untranslated: {found['refused']}."
+        * bool(found["refused"]),
     )
 
 
@@ -199,7 +201,7 @@ def _closest_pairs(measurement: Measurement) -> Iterator[str]:
 def _translations(measurement: ModelMeasurement) -> Iterator[str]:
     yield page.heading("Unselected probes, their translations, and their gallery images")
     for name, ((gallery, probes, mates), translated) in measurement.translations.items():
-        rows = [probes[:12], translated[:12], gallery[mates[:12]]]
+        rows = [probes[:12], translated.images[:12], gallery[mates[:12]]]
         yield page.picture(images.grid(rows, 12), name)
 
 

@@ -5,6 +5,7 @@ import logging
 from mmface_jax.config.names import listed
 from mmface_jax.errors import UserError
 from mmface_jax.evaluation.networks import dinov2, inception, lpips, resnet
+from mmface_jax.faces.detect import YUNET
 from mmface_jax.faces.recognise import SFACE
 from mmface_jax.io.weights import MissingWeights, Weights
 
@@ -12,7 +13,7 @@ log = logging.getLogger(__name__)
 
 # Matching comes first, so that a model that cannot translate is refused before any slow work.
 _WEIGHTS: dict[str, tuple[Weights, ...]] = {
-    "matching": (SFACE, lpips.WEIGHTS),
+    "matching": (SFACE, YUNET, lpips.WEIGHTS),
     "fid": (inception.WEIGHTS,),
     "dinov2": (dinov2.WEIGHTS,),
     "lpips": (lpips.WEIGHTS,),
