@@ -2,13 +2,18 @@
 
 import csv
 
+import numpy as np
 import pytest
 
 import mmface_jax
 from experiments import typeset
+from experiments.bundled import probes
+from experiments.bundled.measures import measure
 from experiments.papers import att2mface_results
 from experiments.papers.study import Study
 from mmface_jax import UserError
+from mmface_jax.data.store import resize
+from mmface_jax.faces.detect import YUNET, Detector
 from tests.builders import TINY
 
 
@@ -50,3 +55,20 @@ def test_a_study_resumes_repeats_nothing_and_keeps_to_one_budget(finished, tmp_p
     monkeypatch.setattr(mmface_jax, "train", pytest.fail)
     monkeypatch.setattr(mmface_jax, "evaluate", pytest.fail)
     assert study().measured("att2mface", "consistency") == figures
+
+
+def test_a_mirror_reverses_the_measured_turn_and_dimming_darkens_the_tone(need):
+    need(YUNET)
+    face, detector = resize(mmface_jax.load().generate(count=1)["visible"][0], 224), Detector()
+    plain, mirrored, dim = (measure(x, detector) for x in (face, face[:, ::-1].copy(), face // 2))
+    assert plain.confidence > 0.8
+    assert mirrored.head_turn == pytest.approx(-plain.head_turn, abs=0.1)
+    assert dim.skin_tone > plain.skin_tone
+    assert measure(np.zeros_like(face), detector).confidence == 0
+
+
+def test_a_probe_learns_from_features_of_any_scale():
+    features = np.random.default_rng(0).normal(size=(600, 3))
+    labels, features = features.argmax(1), features * [1, 100, 0.01] + 50
+    chances = probes.chances(probes.fit(features[:500], labels[:500]), features[500:])
+    assert (chances.argmax(1) == labels[500:]).mean() > 0.9

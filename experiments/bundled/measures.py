@@ -10,7 +10,8 @@ from mmface_jax.faces.detect import Detector
 
 _SIZE = 128
 _NOSE_DEPTH = 0.4  # How far the nose's tip stands before the eyes, in distances between the eyes.
-_CHEEKS = np.s_[52:68, 30:48], np.s_[52:68, 80:98]
+_FACE, _EYES = np.s_[30:100, 30:98], (np.s_[33:44, 30:52], np.s_[33:44, 76:98])
+_LIGHTEST, _DARKEST, _USUAL_WHITES = 85, 25, 75  # In lightness L*.
 
 
 class Measures(NamedTuple):
@@ -23,7 +24,8 @@ class Measures(NamedTuple):
         sharpness: The contrast of fine detail around the eyes and mouth, over that of broad shapes.
         colour: The mean chroma, in CIELAB.
         brightest: The lightness L* that 2% of the picture exceeds.
-        cheeks: The lightness L* that a quarter of the cheeks exceeds, which leaves shadows out.
+        skin_tone: From 0 (light) to 1 (dark). It is the face's median lightness, corrected halfway
+            for the exposure that the whites of the eyes show.
     """
 
     confidence: float = 0.0
@@ -32,7 +34,7 @@ class Measures(NamedTuple):
     sharpness: float = 0.0
     colour: float = 0.0
     brightest: float = 0.0
-    cheeks: float = 0.0
+    skin_tone: float = 0.0
 
 
 def measure(image: np.ndarray, detector: Detector) -> Measures:
@@ -53,6 +55,8 @@ def measure(image: np.ndarray, detector: Detector) -> Measures:
     )
     fine, middle, broad = (cv2.GaussianBlur(lab[..., 0], (0, 0), s) for s in (0.6, 1.2, 4))
     inner = np.s_[24:100, 28:100]
+    whites = np.quantile([aligned[eye][..., 0] for eye in _EYES], 0.99)
+    lightness = np.median(aligned[_FACE][..., 0]) * np.sqrt(_USUAL_WHITES / (whites + 1))
     return Measures(
         confidence=min(face.confidence, mirrored.confidence),
         offset=np.linalg.norm(points / len(image) - TEMPLATE, axis=1)[[0, 1, 3, 4]].mean(),
@@ -60,5 +64,5 @@ def measure(image: np.ndarray, detector: Detector) -> Measures:
         sharpness=(fine - middle)[inner].std() / ((middle - broad)[inner].std() + 1),
         colour=np.linalg.norm(lab[..., 1:], axis=-1).mean(),
         brightest=np.quantile(lab[..., 0], 0.98),
-        cheeks=np.quantile([aligned[cheek][..., 0] for cheek in _CHEEKS], 0.75),
+        skin_tone=np.clip((_LIGHTEST - lightness) / (_LIGHTEST - _DARKEST), 0, 1),
     )

@@ -79,9 +79,13 @@ class Detector:
                 break
         return None
 
+    def glance(self, image: np.ndarray) -> Face | None:
+        """One quick look for an upright face that fills the image. Its landmarks may be rough."""
+        return next(iter(self._search(image, _QUICK_SIZE, None)), None)
+
     def in_crop(self, image: np.ndarray) -> Face | None:
         """A quicker `largest` for a face that fills the image. Its landmarks may be rough."""
-        for face in self._search(image, _QUICK_SIZE, None)[:1]:
+        if face := self.glance(image):
             flipped = self._search(image, _QUICK_SIZE, None, turns=2)
             if face.confidence > max([_LIKELY_UPRIGHT, *(f.confidence for f in flipped)]):
                 return face
