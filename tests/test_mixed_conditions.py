@@ -10,7 +10,7 @@ from mmface_jax import UserError
 from mmface_jax.config.data import Options
 from mmface_jax.data.conditions import AGE, TOP, UNKNOWN, Group, Scale, Schema
 from mmface_jax.data.findings import Findings
-from mmface_jax.data.labels import read_labels
+from mmface_jax.data.labels import read_labels, varying
 from mmface_jax.data.pool import LabelPool
 from mmface_jax.data.sampler import Sampler
 from mmface_jax.data.store import Dataset
@@ -30,7 +30,7 @@ def read(heading, cells, asked=""):
 
 
 def test_categories_ignore_case_and_spacing_and_none_is_one_of_them():
-    schema, labels = read("glasses", ["Sun", "sun ", "None", "half-rim", "Half_rim", "n/a"] * 5)
+    schema, labels = read("glasses", ["Sun", "sun. ", "None", "half-rim", "Half_rim", "n/a"] * 5)
     assert schema.groups == (Group("glasses", ("half_rim", "none", "sun")),)
     assert labels[:6, 0].tolist() == [2, 2, 1, 0, 0, UNKNOWN]
 
@@ -63,8 +63,15 @@ def test_names_ids_and_race_are_conditions_only_when_asked_for(heading, cells):
 def test_bad_columns_are_refused_by_name():
     with pytest.raises(UserError, match=r"line 11.*tone is 'dark'"):
         read("tone", ["0.5"] * 9 + ["dark"])
+    with pytest.raises(UserError, match=r"turn is '\(5.5\)'"):
+        read("turn", ["5.5", "(5.5)"] * 9)
     with pytest.raises(UserError, match="'word' has 30 different values"):
         read("word", [f"w{i}" for i in range(30)], asked="word")
+
+
+def test_a_rare_category_is_named():
+    varying(*read("hair", ["black", "grey"] * 10 + ["blck"]), findings := Findings())
+    assert findings.notes[0].endswith("typing errors: blck.")
 
 
 def test_requests_and_their_encoding():

@@ -101,6 +101,8 @@ def categories(name: str, column: Column) -> tuple[Group, np.ndarray]:
     # "none" is a natural category, as of glasses.
     cells = zip(column.values, column.cells, strict=True)
     values = [value or "none" * (fold(cell) == "none") for value, cell in cells]
+    # A comma would split a request, and stray punctuation would make a second category.
+    values = [" ".join(value.replace(",", " ").split()).strip(".;*\"'\0") for value in values]
     spelled = {fold(value): value for value in sorted(filter(None, values))}
     if len(spelled) > MOST_VALUES:
         raise UserError(
@@ -141,4 +143,5 @@ def looks_binary(column: Column) -> bool:
 
 
 def looks_continuous(column: Column) -> bool:
-    return column.share(column.numbers) >= 0.75
+    """True also for numbers such as (5) or 5%, so that they are reported and not made categories."""
+    return column.share({x for x in column.values if _NUMBER.fullmatch(x.strip("()%°-"))}) >= 0.75

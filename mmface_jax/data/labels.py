@@ -19,7 +19,7 @@ from mmface_jax.data.columns import (
     looks_continuous,
     scale,
 )
-from mmface_jax.data.conditions import AGE, UNKNOWN, Scale, Schema, spellings
+from mmface_jax.data.conditions import AGE, UNKNOWN, Group, Scale, Schema, spellings
 from mmface_jax.data.findings import Findings
 from mmface_jax.errors import UserError
 from mmface_jax.io.tables import Table
@@ -32,6 +32,7 @@ _ORIGIN = {"race", "racial", "ethnic", "ethnicity", "nationality", "religion", "
 _RESERVED = _ORIGIN | {
     "name", "firstname", "lastname", "surname", "username", "id", "uid", "person", "user", "owner",
     "author", "photographer", "country", "city", "origin", "note", "notes", "comment", "comments",
+    "remark", "remarks", "description", "caption",
     "url", "path", "source", "dataset", "licence", "license", "date", "time", "session", "score",
     "confidence", "width", "height", "x", "y", "lat", "lon", "latitude", "longitude",
 }  # fmt: skip
@@ -122,6 +123,13 @@ def varying(schema: Schema, labels: np.ndarray, findings: Findings) -> Schema:
             empty := [v for i, v in enumerate(AGE.values) if i not in column]
         ):
             findings.notes.append(f"No training face is aged {', '.join(empty)}.")
+        elif isinstance(kind := schema.kinds[schema.column(name)], Group) and kind != AGE:
+            counts = np.bincount(column[column != UNKNOWN], minlength=len(kind.values))
+            if rare := [kind.values[i] for i in np.flatnonzero(counts < _LEAST_REPEATS)]:
+                findings.notes.append(
+                    f"These values of {name} are too rare to learn, and may be typing errors: "
+                    f"{', '.join(rare)}."
+                )
     if constant:
         findings.notes.append(
             f"These never vary where they are known, and are left out: {', '.join(constant)}."
