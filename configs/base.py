@@ -59,6 +59,7 @@ def get_config() -> ConfigDict:
     # What the styled method adds.
     config.feature_weight = 0.0  # Of a projected discriminator on ResNet-18, from 64 px.
     config.steady_weight = 0.0  # The cost of conditions changing pose, colour and lighting.
+    config.spread_weight = 0.0  # The cost of a batch varying more or less than the real one.
     config.wide_boost = 1.0  # Multiplies the learning rate of wide matrices.
     config.augment = False  # Adaptive discriminator augmentation (ADA).
 

@@ -1,6 +1,5 @@
 """Sample grids, the report and scores, which are made while a generator trains."""
 
-import functools
 import logging
 import statistics
 import time
@@ -32,16 +31,19 @@ _PROXY_SAMPLES = 1000
 _REPORT_SECONDS = 600
 
 
+def _variety(model: Model, data: Dataset) -> float:
+    """How much two seeds differ under equal conditions, relative to two real faces."""
+    real = data.train[0]
+    strangers = real.images(min(8, data.resolution), np.resize(reference.some(real, 512), 512))
+    pairs = variety.twins(model, 64)[real.modality.name]
+    return variety.pixel_spread(pairs) / max(variety.pixel_spread(strangers), 1e-6)
+
+
 def sample_grids(run: Run | None, data: Dataset, snapshot: Snapshot, every: int) -> Hook:
     """Writes the same 32 seeds as samples/STEP.png, warns of collapse, and updates the report."""
     if not run:
         return Hook(every, lambda _: {})
-    real, reported = data.train[0], time.monotonic()
-
-    @functools.cache
-    def real_spread(size: int) -> float:
-        strangers = real.images(min(8, size), np.resize(reference.some(real, 512), 512))
-        return max(variety.pixel_spread(strangers), 1e-6)
+    reported = time.monotonic()
 
     def call(state: Arrays) -> Mapping[str, float]:
         nonlocal reported
@@ -49,10 +51,7 @@ def sample_grids(run: Run | None, data: Dataset, snapshot: Snapshot, every: int)
         with files.folders(run.grid(step).parent):
             grid = images.grid([*model.generate(count=_GRID_FACES).values()])
             images.save_png(grid, run.grid(step))
-        pairs = variety.twins(model, 64)[real.modality.name]
-        if (
-            spread := variety.pixel_spread(pairs) / real_spread(data.resolution)
-        ) < variety.COLLAPSED:
+        if (spread := _variety(model, data)) < variety.COLLAPSED:
             log.warning(
                 "Variety has collapsed at step %d: under equal conditions, different seeds differ "
                 "only %.0f%% as much as real faces do. If that lasts, go back with --from, and "
@@ -100,6 +99,9 @@ class Scorer:
                 f"{self.metric}_{part.modality.name}": self._distance(extract, model, part, count)
                 for part in data.train
             }
+            # A few good faces can have a low FID. Without a "score", they cannot be the best.
+            if _variety(model, data) < variety.COLLAPSED:
+                return scores
             return {**scores, "score": statistics.fmean(scores.values()), "score_name": name}
 
         return [Hook(self.every, call)]

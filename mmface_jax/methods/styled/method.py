@@ -19,14 +19,34 @@ from mmface_jax.methods.styled.networks import Discriminator, Generator
 from mmface_jax.nn.resampling import downsample
 
 _WIDE = 24
+# Too much spread costs less than too little, as the discriminator and the EMA both reduce it.
+_EXCESS = 0.3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StyledConfig(ProgressiveConfig):
     feature_weight: Weight = 0.0
     steady_weight: Weight = 0.0
+    spread_weight: Weight = 0.0
     wide_boost: Positive = 1.0
     augment: bool = False
+
+
+def _coarse(images: jax.Array) -> jax.Array:
+    """The layout, colour and lighting: the images at no more than 16 px."""
+    while images.shape[1] > 16:
+        images = downsample(images)
+    return images
+
+
+def spread_gap(real: jax.Array, fake: jax.Array) -> jax.Array:
+    """How far each coarse pixel's standard deviation over the batch is from the real images'.
+
+    A generator's quickest way to new data is to fade every face towards that data's mean. This
+    makes it keep the differences where the real faces have them, and drop them elsewhere.
+    """
+    wanted, made = (jnp.sqrt(_coarse(images).var(0) + 1e-4) for images in (real, fake))
+    return jnp.maximum(wanted - made, _EXCESS * (made - wanted)).mean()
 
 
 class Styled(ProgressiveGan):
@@ -102,12 +122,15 @@ class Styled(ProgressiveGan):
     def generator_terms(
         self, networks: Networks, fake: Images, batch: Batch, alpha: jax.Array
     ) -> Terms:
-        fake = self.augmented(networks, fake, batch)
-        outputs = self.discriminate(networks, fake, batch, alpha)
+        seen = self.augmented(networks, fake, batch)
+        outputs = self.discriminate(networks, seen, batch, alpha)
         terms = self.objective.generator_terms(*outputs, batch)
         if self.is_projected:
-            value = self.projected_cost(networks, fake, 1)
+            value = self.projected_cost(networks, seen, 1)
             terms["features"] = Term(value, self.config.feature_weight)
+        if self.config.spread_weight:
+            value = spread_gap(self.reals(batch, alpha)[0], fake[0])
+            terms["spread"] = Term(value, self.config.spread_weight)
         return terms
 
     def penalty(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
@@ -127,9 +150,7 @@ class Styled(ProgressiveGan):
         """Penalises a change of pose, colour or lighting when only the conditions change."""
         relabelled = batch._replace(wanted=jnp.roll(batch.wanted, 1, axis=0))
         first, second = (self.fakes(networks, b, alpha)[0][0] for b in (batch, relabelled))
-        change = first - second
-        while change.shape[1] > 16:
-            change = downsample(change)
+        change = _coarse(first - second)
         return Outcome({"steadiness": Term(jnp.abs(change).mean(), self.config.steady_weight)})
 
     def augmented(self, networks: Networks, images: Images, batch: Batch) -> Images:
