@@ -27,6 +27,7 @@ _HOMES = {
     "methods.registry": ("register_method",),
     "methods.styled": ("Styled", "StyledConfig"),
     "pipeline.encoding": ("encode",),
+    "pipeline.identities.build": ("identities",),
     "pipeline.training": ("train",),
 }
 
@@ -47,13 +48,14 @@ if TYPE_CHECKING:
     from mmface_jax.methods.registry import register_method
     from mmface_jax.methods.styled import Styled, StyledConfig
     from mmface_jax.pipeline.encoding import encode
+    from mmface_jax.pipeline.identities.build import identities
     from mmface_jax.pipeline.training import train
 
 __all__ = [
     "Att2MFace", "Att2MFaceConfig", "Batch", "Code", "Diverged", "Faces", "Gan", "GanConfig",
     "Images", "Loss", "Model", "Networks", "Outcome", "Styled", "StyledConfig", "Term", "Terms",
-    "Update", "UserError", "compare", "encode", "evaluate", "find_faces", "keep_freed_memory",
-    "load", "load_config", "register_method", "save_png", "train",
+    "Update", "UserError", "compare", "encode", "evaluate", "find_faces", "identities",
+    "keep_freed_memory", "load", "load_config", "register_method", "save_png", "train",
 ]  # fmt: skip
 
 

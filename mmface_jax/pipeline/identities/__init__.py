@@ -1,0 +1,1 @@
+"""`mmface identities`: a synthetic data set of distinct people."""
