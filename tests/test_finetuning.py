@@ -9,16 +9,18 @@ import pytest
 
 import mmface_jax
 from mmface_jax.config import parse
-from mmface_jax.data.conditions import LabelPool, Schema
+from mmface_jax.data.conditions import Schema
 from mmface_jax.data.domain import Domain, Modality
+from mmface_jax.data.pool import LabelPool
 from mmface_jax.methods.registry import build_method
 from mmface_jax.nn.variables import to_arrays
 from mmface_jax.pipeline import finetuning
 from mmface_jax.pipeline.plan import make_plan
 from mmface_jax.pipeline.request import Request
+from mmface_jax.runs import history
 from mmface_jax.runs.modelfile import ModelFile
 from mmface_jax.runs.run import Run
-from tests.builders import parsed, random_state
+from tests.builders import parsed, random_state, save
 
 OLD = Domain(Schema(("a", "b", "c")), (Modality("visible", 3), Modality("nir", 3)))
 
@@ -28,7 +30,7 @@ def exported(name):
     config.update(width=0.01, resolution=16, start_resolution=16)
     method = build_method(parsed(config), OLD, 16)
     variables = jax.tree.map(lambda x: x / 4, random_state(method).networks["generator"])
-    pool = LabelPool.of(np.ones((1, 3), np.int8))
+    pool = LabelPool.of(OLD.schema, np.ones((1, 3), np.int8))
     return ModelFile(parse.flat(method.config), OLD, pool, 1, 16, 1.0, to_arrays(variables))
 
 
@@ -62,3 +64,20 @@ def test_another_method_keeps_its_own_learning_rate(toy, tmp_path, name, flags, 
     flags = {**flags, "data.path": str(toy), "resolution": "16"}
     plan = make_plan(Run(tmp_path), Request.read("finetune", flags), exported(name), 0)
     assert (plan.kind, plan.config.learning_rate) == ("finetune", rate)
+
+
+def test_the_default_has_the_variety_of_its_data_while_it_adapts(tmp_path):
+    """With `spread_weight` at 0, the variety at step 250 is about 0.5."""
+    for level in range(128, 256, 4):
+        colour = level, level - 40, level - 80
+        save(tmp_path / f"data/{level}.png", np.full((16, 16, 3), colour, np.uint8))
+    exported("custom").write(tmp_path / "model")
+    flags = {
+        "data.path": tmp_path / "data", "data.align": "no", "data.sketch": False, "steps": 400,
+        "resolution": 16, "penalty_every": 1, "score.metric": "none", "encoder_pairs": 0,
+    }  # fmt: skip
+    overrides = {key: str(value) for key, value in flags.items()}
+    mmface_jax.train(workdir=tmp_path / "run", overrides=overrides, start_from=tmp_path / "model")
+    variety = {r["step"]: r.get("variety") for r in history.read(Run(tmp_path / "run").metrics)}
+    assert variety[250] > 0.7
+    assert variety[400] > 0.8

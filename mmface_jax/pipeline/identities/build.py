@@ -45,8 +45,8 @@ def identities(
     out, model = Path(out), model if isinstance(model, Model) else load(model)
     grid = build_grid(model, vary, attributes)
     each = len(grid) * len(model.modalities)
-    if not 1 <= people <= (most := MAX_IMAGES // each):
-        raise UserError(f"people must be from 1 to {most}, when each has {each} images.")
+    if not 1 <= people * each <= MAX_IMAGES:
+        raise UserError(f"people must be from 1 to {MAX_IMAGES // each}, at {each} images each.")
     if seed < 0:
         raise UserError("seed must not be negative.")
     request = model.file.fingerprint, people, seed, data and Path(data).resolve().as_posix()

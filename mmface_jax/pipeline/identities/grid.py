@@ -1,5 +1,6 @@
 """The conditions under which every person is shown."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -43,6 +44,13 @@ def build_grid(model: Model, vary: Vary, attributes: Attributes) -> np.ndarray:
     for row in grid:
         model.file.pool.require(row)
     return grid if count > 1 else grid.repeat(_PLAIN_CELLS, axis=0)
+
+
+def draw_labels(model: Model, grid: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Completes the grid for one person, with labels that suit every row and stay the same."""
+    pool = model.file.pool
+    person = functools.reduce(pool.adapt, grid, pool.complete(rng, grid[0]))
+    return np.where(grid == UNKNOWN, person, grid)
 
 
 def _wishes(vary: Vary) -> list[tuple[str, Sequence[Value]]]:

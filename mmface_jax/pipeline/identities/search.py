@@ -10,13 +10,13 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mmface_jax.data.conditions import UNKNOWN
 from mmface_jax.faces import recognise
 from mmface_jax.faces.align import TEMPLATE
 from mmface_jax.inference.inversion import Problem
 from mmface_jax.inference.model import Model
 from mmface_jax.nn import runtime
 from mmface_jax.nn.variables import Params, Variables
+from mmface_jax.pipeline.identities.grid import draw_labels
 from mmface_jax.pipeline.identities.poses import Poses
 
 DISTINCT = 0.5
@@ -24,6 +24,7 @@ DISTINCT = 0.5
 SAME = 0.6
 """A face is at least this alike to its own reference, and less to all those others."""
 
+# A recogniser that took no part accepts most faces that SFace finds as alike as the goal.
 _GOAL, _STEPS, _RATE, _MOMENTUM = 0.78, 8, 0.6, 0.4
 _POSE_SPREAD = 0.6
 _SHORTLIST, _DRAWS, _ROUNDS = 4, 40, 20
@@ -73,9 +74,7 @@ class Search:
         lookalikes = unsteady = 0
         for _ in range(_ROUNDS):
             # The candidates share their labels, or choosing among them would skew the set.
-            labels = np.where(
-                self.grid == UNKNOWN, self.model.file.pool.complete(rng, self.grid[0]), self.grid
-            )
+            labels = draw_labels(self.model, self.grid, rng)
             poses = _POSE_SPREAD * rng.standard_normal((len(labels), self.poses.size))
             poses[0] = 0
             labels = self.poses.labels(labels, poses)
