@@ -64,7 +64,7 @@ class Search:
         cells = model.schema.ordered(model.schema.encode(grid))
         self._changes = cells - cells[0]
         self._order = np.abs(self._changes).sum(1).argsort(kind="stable")
-        template = tuple(map(tuple, model.file.domain.template or TEMPLATE.tolist()))
+        template = model.file.domain.template or tuple(map(tuple, TEMPLATE.tolist()))
         programs = _compiled(Problem(model.network, modality, model.file.alpha, template))
         weights = model.variables, jax.device_put(recognise.shared().weights)
         self._embed, self._slope = (functools.partial(program, *weights) for program in programs)
