@@ -95,7 +95,9 @@ class ImageFolder:
             order = np.random.default_rng(seed).permutation(len(entries[modality.name]))
             chosen = [entries[modality.name][i]._replace(test=False) for i in order[:count]]
             usual = framer.choose(modality.name, chosen)
-            if not usual.aligned:
+            if usual.aligned:  # The rest follow, since the detector is less exact on sketches.
+                framer.mode = "no"
+            else:
                 aligned.append(modality.name)
             framing = _Lenient(usual.template, usual.detector, usual.aligned)
             pictures[modality.name], index = _converted(
