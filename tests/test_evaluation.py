@@ -218,7 +218,7 @@ def test_users_text_stays_text():
 def test_evaluate_end_to_end(need, finished, toy, tmp_path, mmface, monkeypatch):
     for weights in (inception.WEIGHTS, lpips.WEIGHTS, resnet.WEIGHTS, SFACE):
         need(weights)
-    monkeypatch.setattr(judge, "SIZE", 32)
+    monkeypatch.setattr(judge, "_SIZES", {"finetuned": 32, "frozen": 32})
     monkeypatch.setattr(judge, "_STEPS", (30, 30))
     source = "--data", toy, "--align=no", "--test-fraction=0.3"
     status, output, _ = mmface(
@@ -255,7 +255,7 @@ def test_evaluate_end_to_end(need, finished, toy, tmp_path, mmface, monkeypatch)
 
 def test_fine_tuning_moves_the_backbone_and_learns(need, toy, tmp_path, monkeypatch):
     start = read_weights(need(resnet.WEIGHTS), resnet.ResNet50())
-    monkeypatch.setattr(judge, "SIZE", 32)
+    monkeypatch.setattr(judge, "_SIZES", {"finetuned": 32, "frozen": 32})
     monkeypatch.setattr(judge, "_STEPS", (12, 12))
     data = prepare(
         Options(str(toy), attributes="Smiling", age=False, align="no", test_fraction=0.3),

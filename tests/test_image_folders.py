@@ -46,7 +46,7 @@ def read(folder, like=None, labels="", align="no", size=8):
 def test_our_own_files_get_the_models_figures(need, finished, toy, tmp_path, quick, monkeypatch):
     for weights in (lpips.WEIGHTS, resnet.WEIGHTS, SFACE):
         need(weights)
-    monkeypatch.setattr(judge, "SIZE", 32)
+    monkeypatch.setattr(judge, "_SIZES", {"finetuned": 32, "frozen": 32})
     monkeypatch.setattr(judge, "_STEPS", (30, 30))
     write_faces(mmface_jax.load(finished), tmp_path, 24)
     metrics = "fid,lpips,attributes,memorisation"

@@ -14,7 +14,6 @@ import numpy as np
 
 import mmface_jax
 from mmface_jax.evaluation import features
-from mmface_jax.evaluation.judge import SIZE as JUDGE_SIZE
 from mmface_jax.evaluation.networks import resnet
 from mmface_jax.nn.pretrained import read_weights
 
@@ -24,6 +23,7 @@ import torch  # noqa: E402
 
 from tests import torch_networks  # noqa: E402
 
+JUDGE_SIZE = 128
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 

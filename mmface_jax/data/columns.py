@@ -143,5 +143,5 @@ def looks_binary(column: Column) -> bool:
 
 
 def looks_continuous(column: Column) -> bool:
-    """True also for numbers such as (5) or 5%, so that they are reported and not made categories."""
+    """True also for numbers such as (5) or 5%, which are then reported, not made categories."""
     return column.share({x for x in column.values if _NUMBER.fullmatch(x.strip("()%°-"))}) >= 0.75

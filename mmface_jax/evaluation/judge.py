@@ -29,10 +29,10 @@ from mmface_jax.training.loop import Job, Trainer
 
 log = logging.getLogger(__name__)
 
-SIZE = 128
+_SIZES = {"finetuned": 96, "frozen": 128}
 _BATCH = 32
 _PASSES = {"finetuned": 2, "frozen": 1}
-_STEPS = (100, 5000)
+_STEPS = (100, 1000)
 _RATES = {"finetuned": 4e-4, "frozen": 1e-3}
 _HEAD_GAIN = 10  # The pooled features are small, and the new head must outpace the backbone.
 
@@ -55,7 +55,7 @@ class Judge:
         return (Update("judge", optax.adam(rate), (Loss(self.loss),)),)
 
     def init(self, key: jax.Array) -> Networks:
-        backbone = self.backbone.init(key, jnp.zeros((1, SIZE, SIZE, 3)))["params"]
+        backbone = self.backbone.init(key, jnp.zeros((1, 32, 32, 3)))["params"]
         return self.networks(backbone, head=self.head.init(key, jnp.zeros((1, 2048)))["params"])
 
     def networks(self, backbone: Params, **trained: Params) -> Networks:
@@ -64,9 +64,9 @@ class Judge:
         return {"judge": {"params": {**backbone, **trained}}}
 
     def logits(self, networks: Networks, images: jax.Array, tuning: bool = False) -> jax.Array:
-        backbone = self.backbone.clone(tuning=tuning, mixed_precision=not tuning)
+        backbone = self.backbone.clone(mixed_precision=not tuning)
         params = {name: layer for net in networks.values() for name, layer in net["params"].items()}
-        features = backbone.bind({"params": params})(resize(images, SIZE))
+        features = backbone.bind({"params": params})(resize(images, _SIZES[self.kind]))
         return self.head.bind({"params": params["head"]})(_HEAD_GAIN * features.mean((1, 2)))
 
     def loss(self, networks: Networks, batch: Batch, alpha: jax.Array) -> Outcome:
@@ -82,7 +82,7 @@ def trained_judge(data: Dataset, resolution: int, kind: str) -> Extractor:
     data = Dataset(data.folder, data.domain.schema, data.domain.names[:1])
     steps = int(np.clip(_PASSES[kind] * len(data.train[0]) // _BATCH, *_STEPS))
     judge = Judge(data.domain.schema, kind, steps)
-    recipe = data.fingerprint(), resolution, kind, steps, SIZE, _RATES[kind]
+    recipe = data.fingerprint(), resolution, kind, steps, _SIZES[kind], _RATES[kind]
     run = Run(cache_folder("judges") / hashlib.sha256(ascii(recipe).encode()).hexdigest()[:24])
     path = run.folder / "judge.safetensors"
     with files.locked(run.folder):

@@ -9,6 +9,7 @@ import numpy as np
 
 from mmface_jax.config import parse
 from mmface_jax.config.schema import ARCHITECTURE, GanConfig
+from mmface_jax.data.conditions import AGE
 from mmface_jax.errors import UserError
 from mmface_jax.methods.base import Networks
 from mmface_jax.methods.gan import Gan
@@ -74,8 +75,8 @@ def _source_conditions(model: ModelFile, name: str) -> parse.Values:
         raise UserError(f"The {name} method needs a model that has fully faded in.")
     schema = model.domain.schema
     return {
-        "data.attributes": ",".join(schema.attributes) or "none",
-        "data.age": bool(schema.groups),
+        "data.attributes": schema.option,
+        "data.age": AGE in schema.groups,
     }
 
 

@@ -15,26 +15,24 @@ WEIGHTS = weights.timm(
 
 
 class ResNet50(nn.Module):
-    """The backbone of the attribute judge.
+    """The backbone of the attribute judge. Gradients reach only its last two stages.
 
     Attributes:
-        tuning: Gradients will flow, through all but the first stage, which finds only edges.
         mixed_precision: Use bfloat16 products in the 1×1 convolutions, which are most of the work.
     """
 
-    tuning: bool = False
     mixed_precision: bool = False
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
         """[n, size, size, channels] from 0 to 255, to [n, size / 32, size / 32, 2048]."""
-        x = self.early(images) if self.tuning else in_chunks(self, ResNet50.early, images)
+        x = jax.lax.stop_gradient(in_chunks(self, ResNet50.early, images))
         return self.stage(4, self.stage(3, x, 256, blocks=6), 512, blocks=3)
 
     def early(self, images: jax.Array) -> jax.Array:
         stem = ConvNorm(64, (7, 7), 2, pool=lambda y: max_pool(y, 3, 2, padding=1), name="conv1")
         x = self.stage(1, nn.relu(stem(imagenet_input(images))), 64, blocks=3)
-        return self.stage(2, jax.lax.stop_gradient(x), 128, blocks=4)
+        return self.stage(2, x, 128, blocks=4)
 
     def stage(self, number: int, x: jax.Array, features: int, blocks: int) -> jax.Array:
         for block in range(blocks):
