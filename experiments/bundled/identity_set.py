@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--table", default="test.csv", help="the real strangers")
     parser.add_argument("--strangers", type=int, default=500, help="from the table's end")
-    parser.add_argument("--whole", type=int, default=150, help="people whose every photo is read")
+    parser.add_argument("--whole", type=int, default=100, help="people whose every photo is read")
     arguments = parser.parse_args()
     model, dlib, folder = mmface_jax.load(arguments.model), Dlib(), arguments.set
     rows = [row for row in rows_of(folder / "labels.csv") if row["modality"] == "visible"]
