@@ -155,7 +155,7 @@ def _sheets(name: str, data: bytes) -> Iterator[Rows]:
         )
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     """Writes rows atomically, escaping text that a spreadsheet would run as a formula."""
 
     def inert(cell: object) -> object:
@@ -164,6 +164,9 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
         )
 
     text = io.StringIO()
-    table: list[Iterable[object]] = [rows[0], *(row.values() for row in rows)]
-    csv.writer(text).writerows(map(inert, row) for row in table)
+    writer = csv.writer(text)
+    for row in rows:
+        if not text.tell():
+            writer.writerow(map(inert, row))
+        writer.writerow(map(inert, row.values()))
     files.write_bytes(path, text.getvalue().encode(errors="replace"))

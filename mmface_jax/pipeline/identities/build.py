@@ -1,8 +1,12 @@
 """Writes a folder per person, with `labels.csv` and `report.html` beside them."""
 
+import contextlib
 import logging
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+import cv2
 import numpy as np
 from tqdm import tqdm
 
@@ -23,7 +27,7 @@ log = logging.getLogger(__name__)
 
 MAX_IMAGES = 1_000_000
 TABLE, PAGE, JOURNAL = "labels.csv", "report.html", ".unfinished"
-_SHOWN, _REAL_CHUNK = 12, 2048
+_SHOWN, _REAL_CHUNK, _AHEAD = 12, 2048, 15
 
 
 def identities(
@@ -109,17 +113,45 @@ def _write_people(
         with files.writing(out / name):
             (out / name).unlink(missing_ok=True)
     known = np.concatenate([real, done["embedding"], np.empty((people - start, EMBEDDING), "f4")])
-    bar = tqdm(
-        range(start, people), total=people, initial=start, unit=" people", disable=None, leave=False
-    )
-    for index in bar:
-        person = search.find(np.random.default_rng([seed, index]), known[: len(real) + index])
-        if not person:
-            break
-        _save(out, search.model, index, person)
-        journal.add(person)
-        known[len(real) + index] = person.embedding
+    found = _find_in_order(search, seed, known, len(real), range(start, people))
+    bar = tqdm(found, total=people, initial=start, unit=" people", disable=None, leave=False)
+    with contextlib.closing(found):
+        for index, person in enumerate(bar, start):
+            _save(out, search.model, index, person)
+            journal.add(person)
     return journal.read()
+
+
+def _find_in_order(
+    search: Search, seed: int, known: np.ndarray, real: int, indices: range
+) -> Generator[Person, None, None]:
+    """Yields people until the model has no more, and puts them in `known` after the real faces.
+
+    Several are sought at once. Each search leaves out the `_AHEAD` people before its own, and is
+    compared with those afterwards, so the result does not depend on the number of cores.
+    """
+
+    def settled(index: int) -> int:
+        return real + max(0, index - _AHEAD)
+
+    def find(index: int, count: int) -> Person | None:
+        return search.find(np.random.default_rng([seed, index]), known[:count])
+
+    pool = ThreadPoolExecutor(cv2.getNumberOfCPUs())
+    drafts: dict[int, Future[Person | None]] = {}
+    try:
+        for index in indices:
+            for later in range(index + len(drafts), min(index + _AHEAD + 1, indices.stop)):
+                drafts[later] = pool.submit(find, later, settled(later))
+            if not (draft := drafts.pop(index).result()):
+                return
+            recent = known[settled(index) : real + index]
+            if not (person := draft.among(recent) or find(index, real + index)):
+                return
+            known[real + index] = person.embedding
+            yield person
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _save(out: Path, model: Model, index: int, person: Person) -> None:
@@ -134,12 +166,12 @@ def _describe(
     out: Path, model: Model, grid: np.ndarray, people: np.ndarray, real_faces: int
 ) -> report.Figures:
     """Writes the table and the page."""
-    rows = [
+    rows = (
         {"file": _file(index, face, name), "identity": _folder(index), "modality": name, **named}
         for index, labels in enumerate(people["labels"])
         for face, named in enumerate(map(model.schema.describe, labels))
         for name in model.modalities
-    ]
+    )
     tables.write_csv(out / TABLE, rows)
 
     def pictures(index: int, modality: str) -> np.ndarray:

@@ -25,7 +25,7 @@ SAME = 0.6
 """A face is at least this alike to its own reference, and less to all those others."""
 
 # A recogniser that took no part accepts most faces that SFace finds as alike as the goal.
-_GOAL, _STEPS, _RATE, _MOMENTUM = 0.78, 8, 0.6, 0.4
+_GOAL, _STEPS, _RATE, _MOMENTUM = 0.8, 8, 0.6, 0.4
 _POSE_SPREAD = 0.6
 _SHORTLIST, _DRAWS, _ROUNDS = 4, 40, 20
 
@@ -34,7 +34,6 @@ class Person(NamedTuple):
     """A row per face, of which the first is the reference.
 
     Attributes:
-        likeness: Each face's similarity to the reference.
         nearest: The reference's highest similarity to anyone else.
         lookalikes: How many candidates were rejected for looking like someone else.
         unsteady: How many were rejected because one of their faces did not stay theirs alone.
@@ -42,11 +41,25 @@ class Person(NamedTuple):
 
     latents: np.ndarray
     labels: np.ndarray
-    embedding: np.ndarray
-    likeness: np.ndarray
+    embeddings: np.ndarray
     nearest: float
     lookalikes: int
     unsteady: int
+
+    @property
+    def embedding(self) -> np.ndarray:
+        return np.asarray(self.embeddings[0])
+
+    @property
+    def likeness(self) -> np.ndarray:
+        """Each face's similarity to the reference."""
+        return np.asarray(self.embeddings @ self.embedding)
+
+    def among(self, others: np.ndarray) -> "Person | None":
+        """This person, once compared with more embeddings, or None if they look like one."""
+        nearest = max(self.nearest, _nearest(self.embedding, others))
+        is_distinct = nearest < DISTINCT and _nearest(self.embeddings, others) < SAME
+        return self._replace(nearest=nearest) if is_distinct else None
 
 
 class _Candidate(NamedTuple):
@@ -88,9 +101,9 @@ class Search:
                 continue
             latents, reference, nearest, _ = max(shortlist, key=lambda one: one.margin)
             latents, embeddings = self._steer_all(latents, conditions, reference)
-            likeness = embeddings @ reference
-            if _nearest(embeddings, others) < SAME <= likeness.min():
-                return Person(latents, labels, reference, likeness, nearest, lookalikes, unsteady)
+            person = Person(latents, labels, embeddings, nearest, lookalikes, unsteady)
+            if person.likeness.min() >= SAME and person.among(others):
+                return person
             unsteady += 1
         return None
 
