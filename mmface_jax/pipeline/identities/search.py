@@ -25,9 +25,9 @@ SAME = 0.6
 """A face is at least this alike to its own reference, and less to all those others."""
 
 # A recogniser that took no part accepts most faces that SFace finds as alike as the goal.
-_GOAL, _STEPS, _RATE, _MOMENTUM = 0.8, 8, 0.6, 0.4
+_GOAL, _STEPS, _RATE, _MOMENTUM = 0.78, 8, 0.6, 0.4
 _POSE_SPREAD = 0.6
-_SHORTLIST, _DRAWS, _ROUNDS = 4, 40, 20
+_SHORTLIST, _DRAWS, _ROUNDS = 16, 40, 20
 
 
 class Person(NamedTuple):
@@ -66,7 +66,7 @@ class _Candidate(NamedTuple):
     latents: np.ndarray
     embedding: np.ndarray
     nearest: float
-    margin: float
+    steadiness: float
 
 
 class Search:
@@ -99,7 +99,7 @@ class Search:
                     break
             if not shortlist:
                 continue
-            latents, reference, nearest, _ = max(shortlist, key=lambda one: one.margin)
+            latents, reference, nearest, _ = max(shortlist, key=lambda one: one.steadiness)
             latents, embeddings = self._steer_all(latents, conditions, reference)
             person = Person(latents, labels, embeddings, nearest, lookalikes, unsteady)
             if person.likeness.min() >= SAME and person.among(others):
@@ -113,8 +113,7 @@ class Search:
     ) -> Iterator[_Candidate | None]:  # fmt: skip
         """Random people, with None in place of each who looks like one of `others`.
 
-        The margin is how much more the reference looks like its own most changed face than like
-        anyone else.
+        Steadiness is the reference's similarity to its own most changed face.
         """
         furthest = self._order[-1]
         for _ in range(_DRAWS):
@@ -124,7 +123,7 @@ class Search:
                 yield None
             else:
                 own = np.asarray(self._embed(latents[furthest], conditions[furthest])) @ reference
-                yield _Candidate(latents, reference, nearest, own - nearest)
+                yield _Candidate(latents, reference, nearest, own)
 
     def _steer_all(
         self, latents: np.ndarray, conditions: np.ndarray, reference: np.ndarray
