@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
     config.data = data = ConfigDict()
     data.path = ""  # A folder, a zip, or the output of `mmface prepare`.
     data.labels = ""  # The label table, where it is not found by itself.
-    data.attributes = ""  # Comma-separated columns. Empty means all binary ones; or none.
+    data.attributes = ""  # Comma-separated columns. Empty means the usual ones; or none.
     data.modalities = ""  # Comma-separated sub-folders, or values of the modality column.
     data.age = True  # Condition on six age groups, if the data has ages.
     data.sketch = True  # Derive a sketch beside a lone modality.
@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
 
     # Growth.
     config.start_resolution = 4
-    config.resolution = 256
+    config.resolution = 256  # With 0 here or in `steps`, the machine chooses, as in custom.py.
     config.steps = 728_000
     config.stage_weights = (48, 96, 96, 96, 96, 96, 200)  # Shares of `steps`, for 4 to 256 px.
     config.fade = 0.2  # The share of a stage over which its new block fades in.

@@ -72,7 +72,7 @@ def _add_model(parser: argparse.ArgumentParser, flag: bool = True) -> None:
 
 def _add_description(parser: argparse.ArgumentParser) -> None:
     _add_model(parser)
-    parser.add_argument("--attributes", action=_Join, help='such as "Male,Smiling,no Eyeglasses"')
+    parser.add_argument("--attributes", action=_Join, help='such as "Male,no Beard,hair=grey"')
     parser.add_argument("--age", help="in years, or a group such as 60+")
 
 
@@ -140,7 +140,7 @@ def _add_prepare(commands: "Commands") -> None:
         "--attributes",
         action=_Join,
         default="",
-        help="the columns to use (default: all binary ones)",
+        help="the columns to use (default: all but names, ids, race and whole numbers)",
     )
     parser.add_argument(
         "--resolution", type=int, default=128, help="the largest size to train at (default: 128)"
@@ -216,7 +216,7 @@ def _add_interpolate(commands: "Commands") -> None:
         "--seeds 3,7 --frames 8 --out strip.png",
     )  # fmt: skip
     _add_description(parser)
-    parser.add_argument("--attribute", help="the attribute to turn on, or age")
+    parser.add_argument("--attribute", help="the condition to change, such as Smiling or age")
     parser.add_argument(
         "--seeds",
         "--seed",

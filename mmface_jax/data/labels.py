@@ -32,9 +32,9 @@ _ORIGIN = {"race", "racial", "ethnic", "ethnicity", "nationality", "religion", "
 _RESERVED = _ORIGIN | {
     "name", "firstname", "lastname", "surname", "username", "id", "uid", "person", "user", "owner",
     "author", "photographer", "country", "city", "origin", "note", "notes", "comment", "comments",
-    "remark", "remarks", "description", "caption",
     "url", "path", "source", "dataset", "licence", "license", "date", "time", "session", "score",
     "confidence", "width", "height", "x", "y", "lat", "lon", "latitude", "longitude",
+    "remark", "remarks", "description", "caption",
 }  # fmt: skip
 _PEOPLES = {"african", "asian", "caucasian", "european", "hispanic", "indian", "latino"}
 _FULL_NAME = re.compile(r"[A-Z]\w+[ _,.]+[A-Z]\w+")
