@@ -62,7 +62,7 @@ def table1(study: Study) -> Rows:
 def figure2(study: Study) -> np.ndarray:
     """A row per latent, and a column per age group."""
     model = study.model("age_cgan")
-    groups = [model.generate(age=age, count=2)[model.modalities[0]] for age in model.ages]
+    groups = [model.generate(age=age, count=6)[model.modalities[0]] for age in model.ages]
     return images.grid([np.concatenate(np.swapaxes(groups, 0, 1))], len(groups))
 
 
