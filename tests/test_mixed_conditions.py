@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 
@@ -117,7 +118,9 @@ def test_the_loss_and_the_accuracies_cover_every_kind_and_skip_unknown_labels():
     assert np.allclose(label_loss(SCHEMA, right, labels), 0, atol=1e-6)
     for column in range(4):
         one = np.where(np.arange(4) == column, labels, UNKNOWN)
-        assert label_loss(SCHEMA, wrong, one).min() > 4
+        assert label_loss(SCHEMA, wrong, one).min() > 1
+    wild = jax.grad(lambda x: label_loss(SCHEMA, x, labels).sum())(1000 * wrong)
+    assert np.abs(wild).max() <= 1.001
     assert not label_loss(SCHEMA, wrong, np.full_like(labels, UNKNOWN)).any()
     for logits, expected in ((right, 1), (wrong, 0)):
         result = accuracies(SCHEMA, logits, labels, labels)

@@ -6,11 +6,13 @@ import optax
 
 from mmface_jax.data.conditions import UNKNOWN, Schema
 
-_SCALE_WEIGHT = 2.0  # That of a normal distribution whose deviation is a quarter of the range.
+# Beyond this error a scale's loss has a slope of 1, the most that cross-entropy has. With a squared
+# error, one wild prediction can make a discriminator diverge.
+_HUBER = 0.25
 
 
 def label_loss(schema: Schema, logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """The sum over the known labels of cross-entropy, or for a scale of the squared error.
+    """The sum over the known labels of cross-entropy, or for a scale of Huber's loss.
 
     [..., schema.width] and [..., fields] to [...].
     """
@@ -24,5 +26,5 @@ def label_loss(schema: Schema, logits: jax.Array, labels: jax.Array) -> jax.Arra
         total += optax.softmax_cross_entropy(logits[..., start : start + size], target)
         start += size
     levels = labels[..., len(schema.fields) - len(schema.scales) :]
-    errors = jnp.square(logits[..., start:] - schema.encode(labels)[..., start:])
-    return total + _SCALE_WEIGHT * jnp.where(levels == UNKNOWN, 0, errors).sum(-1)
+    errors = optax.huber_loss(logits[..., start:], schema.encode(labels)[..., start:], delta=_HUBER)
+    return total + jnp.where(levels == UNKNOWN, 0, errors / _HUBER).sum(-1)
