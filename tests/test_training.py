@@ -22,6 +22,7 @@ from mmface_jax.pipeline.request import Request
 from mmface_jax.pipeline.sizing import sized
 from mmface_jax.runs import history, schedule
 from mmface_jax.runs.run import Run
+from mmface_jax.runs.schedule import steps_of_work
 from mmface_jax.training import programs
 from mmface_jax.training.devices import Devices
 from mmface_jax.training.meter import Meter
@@ -216,7 +217,5 @@ def test_a_run_says_how_long_it_will_take(toy, tmp_path, monkeypatch, caplog):
     with caplog.at_level("INFO", "mmface_jax"):
         mmface_jax.train(tiny_config(toy), tmp_path)
     # Seven steps are left at 4 px, and then eight that each take twice as long.
-    assert [message for message in caplog.messages if "will take" in message] == [
-        "The remaining steps will take very roughly 23 minutes.",
-        "The remaining steps will take about 7 minutes.",
-    ]
+    assert steps_of_work(parsed(tiny_config(toy)), 1) == 23
+    assert caplog.messages.count("The remaining steps will take about 7 minutes.") == 1

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import cast
 
 import jax
@@ -74,6 +74,7 @@ class Trainer:
         self.stages = schedule.stages(job.config)
         self.step = hosts.gather(max(run.checkpoints.steps(), default=0) if run else 0)[0]
         self.stopped, self._forecast_for = False, 0
+        self._compiled_at: Future[int] | None = None
         self._recorder: Recorder | None = None
 
     def train(self) -> TrainState:
@@ -98,6 +99,7 @@ class Trainer:
                     break
                 if programs.stage != stage:
                     state = self._grown(stage := programs.stage, _on_host(state))
+                self._compiled_at = compiler.submit(lambda: self.step)
                 state = self._train_stage(programs, state)
         return state
 
@@ -158,6 +160,10 @@ class Trainer:
         meter.restart()
 
     def _forecast(self, stage: Stage, seconds_per_step: float) -> None:
+        # Steps that shared the CPU with the next stage's compiling would be misleadingly slow.
+        quiet, since = self._compiled_at, self.step - self.config.log_every
+        if stage != self.stages[-1] and not (quiet and quiet.done() and quiet.result() <= since):
+            return
         self._forecast_for = stage.resolution
         minutes = round(seconds_per_step * schedule.steps_of_work(self.config, self.step) / 60)
         if minutes > 1 and not self.stopped:
