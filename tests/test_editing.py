@@ -19,6 +19,7 @@ from mmface_jax.faces.detect import YUNET
 from mmface_jax.faces.recognise import SFACE
 from mmface_jax.inference import batch_edit, transfer
 from mmface_jax.inference.portrait import Portrait
+from mmface_jax.io.weights import MissingWeights
 from tests.builders import save, shade
 
 
@@ -142,6 +143,15 @@ def test_a_cropped_picture_with_no_face_is_refused(model):
     for picture in (shade(90, (200, 200)), resize(noise, 200)):
         with pytest.raises(UserError, match="shows no face"):
             model.age(picture, aligned=True)
+
+
+def test_a_cropped_face_needs_no_detector(model, monkeypatch):
+    def missing():
+        raise MissingWeights("There is no detector.")
+
+    monkeypatch.setattr("mmface_jax.inference.portrait._detector", missing)
+    face = model.generate(count=1)["visible"][0]
+    assert model.edit(face, aligned=True, method="encoder").picture.shape == face.shape
 
 
 def test_more_photos_trace_nothing_and_keep_nothing(model, photos, caplog):

@@ -6,6 +6,7 @@ import numpy as np
 from mmface_jax.data.store import resize
 from mmface_jax.inference.generator import TrainedGenerator
 from mmface_jax.inference.portrait import Portrait
+from mmface_jax.io.weights import MissingWeights
 
 _SAMPLES, _SIZE = 8, 32
 _LEAST_CORRELATION = 0.2  # The median is 0.34 for FairFace's faces, and 0.01 for other crops.
@@ -17,7 +18,10 @@ def lacks_face(model: TrainedGenerator, portrait: Portrait, modality: str) -> bo
     The detector's word counts only where it finds the model's own faces, which it may not do in
     thermal images or at small sizes.
     """
-    if _is_detected(crop := portrait.crop(128)):
+    try:
+        if _is_detected(crop := portrait.crop(128)):
+            return False
+    except MissingWeights:  # A cropped face can be edited without the detector.
         return False
     rng = np.random.default_rng(0)
     latents = rng.standard_normal((_SAMPLES, model.latent_size))
