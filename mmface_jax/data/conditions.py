@@ -137,6 +137,11 @@ class Schema:
         return (*(None for _ in self.attributes), *self.groups, *self.scales)
 
     @property
+    def sided(self) -> np.ndarray:
+        """A mask of the columns whose sign a mirror changes."""
+        return np.array([isinstance(kind, Scale) and kind.is_sided for kind in self.kinds], bool)
+
+    @property
     def sizes(self) -> list[int]:
         """How many labels each column can hold."""
         groups = [len(group.values) for group in self.groups]
@@ -193,8 +198,7 @@ class Schema:
 
     def mirrored(self, labels: np.ndarray, which: np.ndarray) -> np.ndarray:
         """The labels that images have once the rows in the mask `which` are mirrored."""
-        sided = np.array([isinstance(kind, Scale) and kind.is_sided for kind in self.kinds], bool)
-        return np.where(which[:, None] & sided & (labels != UNKNOWN), TOP - labels, labels)
+        return np.where(which[:, None] & self.sided & (labels != UNKNOWN), TOP - labels, labels)
 
     def converted(self, labels: np.ndarray, source: "Schema") -> np.ndarray:
         """Takes this schema's fields from labels whose values or ranges may be another's."""

@@ -30,6 +30,10 @@ class LabelPool:
     def of(cls, schema: Schema, labels: np.ndarray) -> Self:
         return cls(schema, *np.unique(labels, axis=0, return_counts=True))
 
+    def values(self, column: int) -> np.ndarray:
+        """The labels that occur in a column."""
+        return np.setdiff1d(self.rows[:, column], [UNKNOWN])
+
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Draws complete rows of labels, in proportion to their frequency in the data."""
         rows: np.ndarray = self.rows[_weighted(self._totals, rng.random(count))]
@@ -79,7 +83,7 @@ class LabelPool:
         """Refuses labels that the data never has, or never has together."""
         asked, phrase = np.flatnonzero(wanted[: self._discrete] != UNKNOWN), self.schema.phrase
         for column in asked.tolist():
-            known, kind = np.setdiff1d(self.rows[:, column], [UNKNOWN]), self.schema.kinds[column]
+            known, kind = self.values(column), self.schema.kinds[column]
             if kind and wanted[column] not in known:
                 having = "aged" if kind == AGE else f"whose {kind.name} is"
                 raise UserError(

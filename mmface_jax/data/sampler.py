@@ -48,7 +48,7 @@ class Sampler:
         self.parts, self.pool = data.train, _balanced(data, balance)
         self.batch_size, self.seed, self.flip = batch_size, seed, flip
         self.schema = data.domain.schema
-        self._is_sided = any(scale.is_sided for scale in self.schema.scales)
+        self._is_sided = self.schema.sided.any()
         self._indices = [_Index(self.schema, part.labels) for part in self.parts]
 
     def choose(self, step: int, share: slice = slice(None)) -> Batch:

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from mmface_jax.config import parse
 from mmface_jax.config.schema import TrainerConfig
-from mmface_jax.data.conditions import TOP, UNKNOWN, Scale
+from mmface_jax.data.conditions import TOP, Scale
 from mmface_jax.data.domain import Domain
 from mmface_jax.data.pool import LabelPool
 from mmface_jax.errors import UserError
@@ -79,7 +79,7 @@ class ModelFile:
         """The values of a label column that occur in the training data, or five along a scale."""
         if isinstance(self.domain.schema.kinds[column], Scale):
             return np.linspace(0, TOP, 5).astype(np.int8)
-        return np.setdiff1d(self.pool.rows[:, column], [UNKNOWN])
+        return self.pool.values(column)
 
     @classmethod
     def of_state(

@@ -8,7 +8,7 @@ and spare the latter. Finding them takes no labels and no other network.
 import numpy as np
 from tqdm import tqdm
 
-from mmface_jax.data.conditions import TOP, UNKNOWN, Scale
+from mmface_jax.data.conditions import TOP, UNKNOWN
 from mmface_jax.data.store import resize
 from mmface_jax.inference.model import Model
 
@@ -27,10 +27,9 @@ class Poses:
         rng, count = np.random.default_rng(0), _SAMPLES_PER_INPUT * model.latent_size
         latents = rng.standard_normal((count, model.latent_size), np.float32)
         labels = model.file.pool.draw(rng, count)
-        sided = [isinstance(kind, Scale) and kind.is_sided for kind in model.schema.kinds]
-        self._columns = np.flatnonzero(np.array(sided, bool) & (grid[0] == UNKNOWN))
+        self._columns = np.flatnonzero(model.schema.sided & (grid[0] == UNKNOWN))
         self._deviations = labels[:, self._columns].std(0)
-        labels[:, np.flatnonzero(sided)] = TOP // 2
+        labels[:, model.schema.sided] = TOP // 2
 
         chunks = model.stream(latents, model.schema.encode(labels))
         faces = (face for chunk in chunks for face in chunk[model.modalities[0]])
